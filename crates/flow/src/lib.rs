@@ -1,0 +1,1 @@
+//! Dense optical flow, and extrapolation along it, for candle

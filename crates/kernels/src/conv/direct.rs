@@ -1,0 +1,193 @@
+//! Direct convolution: for any geometry, and fastest where channels or pixels are few.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+use rten_simd::SimdOp;
+
+use super::geometry::{Filter, Geometry, VECTOR, padded, staggered};
+use super::tile::{PatchSums, Pattern};
+use crate::cpu::{self, Scratch};
+
+/// Multiply-adds that repay waking another thread.
+const TASK_WORK: usize = 1 << 20;
+
+/// Neighbouring output pixels that share one vector, where a pixel has too few channels to fill it.
+fn group(g: &Geometry) -> usize {
+    (VECTOR / g.out_channels).clamp(1, g.output[1])
+}
+
+/// The columns of input that `pixels` neighbouring outputs read.
+fn span(g: &Geometry, pixels: usize) -> usize {
+    g.kernel[1] + (pixels - 1) * g.stride
+}
+
+/// The work, in multiply-adds.
+pub(super) fn cost(g: &Geometry) -> usize {
+    let groups = g.batch * g.output[0] * g.output[1].div_ceil(group(g));
+    groups * g.kernel[0] * span(g, group(g)) * g.in_channels * padded(g.out_channels)
+}
+
+/// How many output rows a task takes: few enough to stay in cache, and to keep every thread busy.
+fn band_rows(g: &Geometry) -> usize {
+    let rows = g.batch * g.output[0];
+    let worthwhile = TASK_WORK.div_ceil(cost(g) / rows);
+    let cached = 256usize.div_ceil(g.output[1]).max(4);
+    cached.min(rows.div_ceil(rayon::current_num_threads())).max(worthwhile)
+}
+
+/// A zero-padded copy of the input that a band of output rows reads.
+struct Band {
+    values: Scratch,
+    row_len: usize,
+    /// For each image that the band touches: where its copy starts, and its number of output rows.
+    images: Vec<(usize, usize)>,
+}
+
+impl Band {
+    /// `rows` counts output rows through the whole batch; each is `pixels` wide.
+    fn new(g: &Geometry, input: &[f32], rows: Range<usize>, pixels: usize) -> Self {
+        let (height, row_len) = (g.output[0], span(g, pixels) * g.in_channels);
+        let image_count = (rows.end - 1) / height - rows.start / height + 1;
+        let mut values = Scratch::new((rows.len() * g.stride + image_count * g.kernel[0]) * row_len);
+        let (mut images, mut filled) = (Vec::with_capacity(image_count), 0);
+        for image in rows.start / height..rows.end.div_ceil(height) {
+            let first = rows.start.saturating_sub(image * height);
+            let last = (rows.end - image * height).min(height) - 1;
+            images.push((filled, last + 1 - first));
+            for y in first * g.stride..last * g.stride + g.kernel[0] {
+                pad_row(g, &input[image * g.image_len()..], y, &mut values[filled..][..row_len]);
+                filled += row_len;
+            }
+        }
+        Self { values, row_len, images }
+    }
+}
+
+/// Writes row `y` of the padded, spaced-out `image`.
+fn pad_row(g: &Geometry, image: &[f32], y: usize, row: &mut [f32]) {
+    let source = |axis: usize, at: usize| {
+        let at = at.checked_add_signed(-g.padding[axis])?;
+        (at.is_multiple_of(g.spacing) && at / g.spacing < g.input[axis]).then(|| at / g.spacing)
+    };
+    let channels = g.in_channels;
+    row.fill(0.0);
+    let Some(y) = source(0, y) else { return };
+    let pixels = &image[y * g.input[1] * channels..][..g.input[1] * channels];
+    if let (1, Ok(left)) = (g.spacing, usize::try_from(g.padding[1])) {
+        let inside = row.get_mut(left * channels..).unwrap_or_default();
+        let len = inside.len().min(pixels.len());
+        inside[..len].copy_from_slice(&pixels[..len]);
+    } else {
+        for (x, pixel) in row.chunks_mut(channels).enumerate() {
+            if let Some(x) = source(1, x) {
+                pixel.copy_from_slice(&pixels[x * channels..][..channels]);
+            }
+        }
+    }
+}
+
+/// The weights as `[kernel row, column of the group's span, input channel]` rows, each holding
+/// every output channel of every pixel in the group.
+fn pack(g: &Geometry, weights: &[f32], stride: usize) -> Scratch {
+    let (group, span) = (group(g), span(g, group(g)));
+    let mut packed = Scratch::new(g.kernel[0] * span * g.in_channels * stride);
+    let tasks = packed.par_chunks_mut(g.in_channels * stride).enumerate();
+    tasks.with_min_len(cpu::TASK_LEN.div_ceil(g.in_channels * stride)).for_each(|(place, rows)| {
+        rows.fill(0.0);
+        for pixel in 0..group {
+            let Some(x) = (place % span).checked_sub(pixel * g.stride).filter(|&x| x < g.kernel[1]) else { continue };
+            for (channel, row) in rows.chunks_mut(stride).enumerate() {
+                g.gather(weights, channel, place / span * g.kernel[1] + x, &mut row[pixel * g.out_channels..]);
+            }
+        }
+    });
+    packed
+}
+
+pub(super) fn convolve(g: &Geometry, input: &[f32], filter: Filter) -> Vec<f32> {
+    let (group, columns) = (group(g), padded(g.out_channels));
+    let groups = g.output[1].div_ceil(group);
+    let factors = pack(g, filter.weights, staggered(columns));
+    let bias = filter.bias.repeat(group);
+    let row_len = g.output[1] * g.out_channels;
+    let fill = |start: usize, output: &mut [f32]| {
+        let band = Band::new(g, input, start / row_len..(start + output.len()) / row_len, groups * group);
+        let mut starts = Vec::with_capacity(output.len() / row_len * groups);
+        for &(image, rows) in &band.images {
+            for row in (0..rows).map(|y| image + y * g.stride * band.row_len) {
+                starts.extend((0..groups).map(|x| row + x * group * g.stride * g.in_channels));
+            }
+        }
+        let mut sums = Scratch::zeroed(starts.len() * columns);
+        PatchSums {
+            image: &band.values,
+            starts: &starts,
+            pattern: Pattern { runs: g.kernel[0], run_stride: band.row_len, run_len: span(g, group) * g.in_channels, step: 1 },
+            factors: &factors,
+            factor_stride: staggered(columns),
+            columns,
+            sums: &mut sums,
+        }
+        .dispatch();
+        for (output, sums) in output.chunks_mut(row_len).zip(sums.chunks(groups * columns)) {
+            for (output, sums) in output.chunks_mut(bias.len()).zip(sums.chunks(columns)) {
+                for ((output, sum), bias) in output.iter_mut().zip(sums).zip(&bias) {
+                    *output = if sum + bias < filter.floor { filter.floor } else { sum + bias };
+                }
+            }
+        }
+    };
+    cpu::fill_chunks(g.output_pixels() * g.out_channels, band_rows(g) * row_len, fill).0
+}
+
+/// The gradient of the weights, given the input and the gradient of the output.
+pub(super) fn weight_gradient(g: &Geometry, input: &[f32], gradient: &[f32]) -> Vec<f32> {
+    let (rows, width, columns) = (g.batch * g.output[0], g.output[1], padded(g.out_channels));
+    let (band_rows, run, stride) = (band_rows(g), g.kernel[1] * g.in_channels, staggered(columns));
+    let row_len = span(g, width) * g.in_channels;
+    let starts: Vec<_> = (0..g.kernel[0]).flat_map(|y| y * row_len..y * row_len + run).collect();
+    // A fixed share for each thread, so that the order of the sums never varies.
+    let share = rows.div_ceil(rayon::current_num_threads()).max(band_rows);
+    let sum_share = |first: usize| {
+        let mut sums = Scratch::zeroed(starts.len() * columns);
+        let end = (first + share).min(rows);
+        for first in (first..end).step_by(band_rows) {
+            let rows = first..(first + band_rows).min(end);
+            let mut factors = Scratch::zeroed(rows.len() * width * stride);
+            let pixels = gradient[first * width * g.out_channels..].chunks(g.out_channels);
+            for (factors, pixel) in factors.chunks_mut(stride).zip(pixels) {
+                factors[..g.out_channels].copy_from_slice(pixel);
+            }
+            let band = Band::new(g, input, rows, width);
+            let mut done = 0;
+            for &(image, rows) in &band.images {
+                PatchSums {
+                    image: &band.values[image..],
+                    starts: &starts,
+                    pattern: Pattern { runs: rows, run_stride: g.stride * row_len, run_len: width, step: g.stride * g.in_channels },
+                    factors: &factors[done * width * stride..],
+                    factor_stride: stride,
+                    columns,
+                    sums: &mut sums,
+                }
+                .dispatch();
+                done += rows;
+            }
+        }
+        sums
+    };
+    let shares: Vec<_> = (0..rows).into_par_iter().step_by(share).map(sum_share).collect();
+    let total = shares.into_iter().reduce(|mut total, sums| {
+        total.iter_mut().zip(sums.iter()).for_each(|(total, sum)| *total += sum);
+        total
+    });
+    let mut weights = vec![0.0; g.weight_len()];
+    for channel in 0..g.in_channels {
+        for tap in 0..g.taps() {
+            let column = &total.as_deref().unwrap_or_default()[(tap * g.in_channels + channel) * columns..];
+            g.scatter(column, channel, tap, &mut weights);
+        }
+    }
+    weights
+}

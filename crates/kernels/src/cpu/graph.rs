@@ -1,0 +1,73 @@
+//! Joining a kernel's output to candle's graph.
+
+use std::sync::Mutex;
+
+use candle_core::{CpuStorage, CustomOp3, Layout, Result, Shape, Tensor};
+
+/// Makes `values` a tensor that candle differentiates by calling `backward`.
+///
+/// `backward` gets the one to three CPU `inputs`, the output and the output's gradient. It returns
+/// a gradient for each input whose `track_op()` is true. No graph is kept when none is tracked.
+pub fn attach_backward<const N: usize, B>(
+    name: &'static str,
+    inputs: [&Tensor; N],
+    values: Vec<f32>,
+    shape: impl Into<Shape>,
+    backward: B,
+) -> Result<Tensor>
+where
+    B: Fn([&Tensor; N], &Tensor, &Tensor) -> Result<[Option<Tensor>; N]> + Send + Sync + 'static,
+{
+    const { assert!(N >= 1 && N <= 3, "candle's custom operations take one to three inputs") };
+    let shape = shape.into();
+    if values.len() != shape.elem_count() {
+        candle_core::bail!("{name}: {} values do not fill shape {shape:?}", values.len());
+    }
+    let op = Computed::<N, B> { name, values: Mutex::new(Some(values)), shape, backward };
+    // A repeated input gets no gradient of its own, so one arity serves all three.
+    inputs[0].apply_op3(inputs[1 % N], inputs[2 % N], op)
+}
+
+struct Computed<const N: usize, B> {
+    name: &'static str,
+    values: Mutex<Option<Vec<f32>>>,
+    shape: Shape,
+    backward: B,
+}
+
+impl<const N: usize, B> CustomOp3 for Computed<N, B>
+where
+    B: Fn([&Tensor; N], &Tensor, &Tensor) -> Result<[Option<Tensor>; N]>,
+{
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn cpu_fwd(
+        &self,
+        _: &CpuStorage,
+        _: &Layout,
+        _: &CpuStorage,
+        _: &Layout,
+        _: &CpuStorage,
+        _: &Layout,
+    ) -> Result<(CpuStorage, Shape)> {
+        match self.values.lock().ok().and_then(|mut values| values.take()) {
+            Some(values) => Ok((CpuStorage::F32(values), self.shape.clone())),
+            None => candle_core::bail!("{}: ran twice", self.name),
+        }
+    }
+
+    fn bwd(
+        &self,
+        first: &Tensor,
+        second: &Tensor,
+        third: &Tensor,
+        output: &Tensor,
+        gradient: &Tensor,
+    ) -> Result<(Option<Tensor>, Option<Tensor>, Option<Tensor>)> {
+        let inputs = std::array::from_fn(|index| [first, second, third][index]);
+        let mut gradients = (self.backward)(inputs, output, gradient)?.into_iter();
+        Ok((gradients.next().flatten(), gradients.next().flatten(), gradients.next().flatten()))
+    }
+}

@@ -1,0 +1,60 @@
+//! Working memory that outlives a call, because faulting in fresh pages costs more than most kernels.
+
+use std::ops::{Deref, DerefMut, Range};
+use std::sync::{Mutex, PoisonError};
+
+static POOL: Mutex<Vec<Vec<f32>>> = Mutex::new(Vec::new());
+
+const CACHE_LINE_BYTES: usize = 64;
+
+/// Floats with arbitrary contents, aligned to a cache line, that return to a pool when dropped.
+///
+/// The pool never holds more buffers than were once in use together.
+pub struct Scratch {
+    buffer: Vec<f32>,
+    range: Range<usize>,
+}
+
+impl Scratch {
+    /// Takes the smallest idle buffer that holds `len` floats, or replaces the largest.
+    pub fn new(len: usize) -> Self {
+        let needed = len + CACHE_LINE_BYTES / size_of::<f32>();
+        let idle = {
+            let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
+            let fitting = pool.partition_point(|buffer| buffer.len() < needed);
+            if fitting < pool.len() { Some(pool.remove(fitting)) } else { pool.pop() }
+        };
+        let buffer = idle.filter(|idle| idle.len() >= needed).unwrap_or_else(|| vec![0.0; needed]);
+        let start = buffer.as_ptr().addr().wrapping_neg() % CACHE_LINE_BYTES / size_of::<f32>();
+        Self { buffer, range: start..start + len }
+    }
+
+    /// `len` zeros.
+    pub fn zeroed(len: usize) -> Self {
+        let mut scratch = Self::new(len);
+        scratch.fill(0.0);
+        scratch
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
+        let place = pool.partition_point(|buffer| buffer.len() < self.buffer.len());
+        pool.insert(place, std::mem::take(&mut self.buffer));
+    }
+}
+
+impl Deref for Scratch {
+    type Target = [f32];
+
+    fn deref(&self) -> &[f32] {
+        &self.buffer[self.range.clone()]
+    }
+}
+
+impl DerefMut for Scratch {
+    fn deref_mut(&mut self) -> &mut [f32] {
+        &mut self.buffer[self.range.clone()]
+    }
+}

@@ -1,0 +1,39 @@
+//! Differentiable candle operations that are right and fast.
+//!
+//! Each runs as one threaded, vectorised kernel on `f32` CPU tensors. Any other device or float
+//! type gets a plain version, composed of those stock candle operations whose gradients are right.
+//! Images are `[batch, channel, height, width]` unless a name says `channels_last`.
+//!
+//! ```
+//! use candle_core::{Device, Var};
+//!
+//! let image = Var::new(&[[[[1f32, 5.], [3., 2.]]]], &Device::Cpu)?;
+//! let largest = nextframe_kernels::max_pool2d(&image, 2, 2)?;
+//! let gradients = largest.sum_all()?.backward()?;
+//! let gradient = gradients.get(&image).unwrap().flatten_all()?;
+//! assert_eq!(gradient.to_vec1::<f32>()?, [0., 1., 0., 0.]); // Stock candle gives 0.25.
+//! # Ok::<(), candle_core::Error>(())
+//! ```
+//!
+//! The `conv` feature adds convolution.
+
+#[cfg(feature = "conv")]
+mod conv;
+pub mod cpu;
+mod elementwise;
+mod error;
+mod init;
+mod layout;
+mod max_pool;
+mod resample;
+mod warp;
+
+#[cfg(feature = "conv")]
+pub use conv::{Activation, Conv2d, Conv2dConfig, conv2d};
+pub use elementwise::{abs, relu, tanh};
+pub use error::{Error, Result};
+pub use init::seeded_var_builder;
+pub use layout::{channels_first, channels_last};
+pub use max_pool::max_pool2d;
+pub use resample::{Interpolation, avg_pool2d, resize};
+pub use warp::warp;

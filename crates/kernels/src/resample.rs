@@ -1,0 +1,124 @@
+//! Average pooling and resizing. Each is one linear map down the image and one across, and its
+//! gradient is the two transposed.
+
+use candle_core::Tensor;
+
+use crate::error::{image_dims, pooled_size};
+use crate::{Error, Result, cpu};
+
+/// How [`resize`] reads between pixels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interpolation {
+    /// PyTorch's `nearest`: output `i` copies input `floor(i * input size / output size)`.
+    Nearest,
+    /// PyTorch's `bilinear`, with `align_corners=False` and no antialiasing.
+    Bilinear,
+}
+
+/// The mean of each `kernel`x`kernel` window, with windows `stride` apart.
+///
+/// Pixels past the last whole window are dropped.
+pub fn avg_pool2d(images: &Tensor, kernel: usize, stride: usize) -> Result<Tensor> {
+    let [_, _, height, width] = image_dims("avg_pool2d", images)?;
+    let [rows, columns] = pooled_size("avg_pool2d", images, kernel, stride)?;
+    let window = |index: usize| (0..kernel).map(move |tap| (index * stride + tap, 1.0 / kernel as f64));
+    resample("avg_pool2d", images, AxisMap::new(height, rows, window), AxisMap::new(width, columns, window))
+}
+
+/// Resizes images to `height` by `width`.
+pub fn resize(images: &Tensor, height: usize, width: usize, interpolation: Interpolation) -> Result<Tensor> {
+    let [_, _, old_height, old_width] = image_dims("resize", images)?;
+    if height == 0 || width == 0 {
+        return Err(Error::argument("resize", format!("cannot make an image of {height}x{width}")));
+    }
+    let map = |inputs: usize, outputs: usize| match interpolation {
+        Interpolation::Nearest => AxisMap::new(inputs, outputs, |index| [(index * inputs / outputs, 1.0)]),
+        Interpolation::Bilinear => AxisMap::new(inputs, outputs, |index| {
+            let at = ((index as f64 + 0.5) * inputs as f64 / outputs as f64 - 0.5).max(0.0);
+            let before = at as usize;
+            [(before, 1.0 - at.fract()), ((before + 1).min(inputs - 1), at.fract())]
+        }),
+    };
+    resample("resize", images, map(old_height, height), map(old_width, width))
+}
+
+/// A sparse linear map along one axis, with the same number of taps for every output.
+struct AxisMap {
+    inputs: usize,
+    outputs: usize,
+    /// `[tap, output]`: the input that each tap reads, and its weight.
+    taps: Vec<(usize, f64)>,
+}
+
+impl AxisMap {
+    fn new<T>(inputs: usize, outputs: usize, taps_of: impl Fn(usize) -> T) -> Self
+    where
+        T: IntoIterator<Item = (usize, f64)>,
+    {
+        let mut taps = Vec::new();
+        for output in 0..outputs {
+            for (tap, entry) in taps_of(output).into_iter().enumerate() {
+                if taps.len() <= tap * outputs {
+                    taps.resize((tap + 1) * outputs, (0, 0.0));
+                }
+                taps[tap * outputs + output] = entry;
+            }
+        }
+        Self { inputs, outputs, taps }
+    }
+
+    fn transposed(&self) -> Self {
+        let mut readers = vec![Vec::new(); self.inputs];
+        for (index, &(input, weight)) in self.taps.iter().enumerate() {
+            readers[input].push((index % self.outputs, weight));
+        }
+        Self::new(self.outputs, self.inputs, |input| readers[input].iter().copied())
+    }
+
+    fn plain(&self, images: &Tensor, axis: usize) -> candle_core::Result<Tensor> {
+        let (inputs, weights): (Vec<u32>, Vec<f64>) =
+            self.taps.iter().map(|&(input, weight)| (input as u32, weight)).unzip();
+        let device = images.device();
+        let weights = Tensor::new(weights, &candle_core::Device::Cpu)?.to_dtype(images.dtype())?;
+        let taps = images.transpose(axis, 3)?.contiguous()?.index_select(&Tensor::new(inputs, device)?, 3)?;
+        let (batch, channels, lines, _) = taps.dims4()?;
+        let weighted = taps.broadcast_mul(&weights.to_device(device)?)?;
+        weighted.reshape((batch, channels, lines, (), self.outputs))?.sum(3)?.transpose(axis, 3)
+    }
+}
+
+fn resample(op: &'static str, images: &Tensor, down: AxisMap, across: AxisMap) -> Result<Tensor> {
+    if !cpu::is_fused([images]) {
+        return Ok(across.plain(&down.plain(images, 2)?, 3)?);
+    }
+    let values = apply(&cpu::read(images)?, &down, &across);
+    let shape = (images.dim(0)?, images.dim(1)?, down.outputs, across.outputs);
+    Ok(cpu::attach_backward(op, [images], values, shape, move |[images], _, gradient| {
+        let spread = apply(&cpu::read(gradient)?, &down.transposed(), &across.transposed());
+        Ok([Some(cpu::tensor(spread, images.shape())?)])
+    })?)
+}
+
+fn apply(planes: &[f32], down: &AxisMap, across: &AxisMap) -> Vec<f32> {
+    let area = down.inputs * across.inputs;
+    let len = planes.len() / area * down.outputs * across.outputs;
+    let across_taps: Vec<_> = across.taps.iter().map(|&(x, weight)| (x, weight as f32)).collect();
+    let fill = |start: usize, rows: &mut [f32]| {
+        let mut line = vec![0.0; across.inputs];
+        for (row, output) in (start / across.outputs..).zip(rows.chunks_exact_mut(across.outputs)) {
+            let plane = &planes[row / down.outputs * area..][..area];
+            line.fill(0.0);
+            for &(y, weight) in down.taps.iter().skip(row % down.outputs).step_by(down.outputs) {
+                for (sum, value) in line.iter_mut().zip(&plane[y * across.inputs..]) {
+                    *sum += weight as f32 * value;
+                }
+            }
+            for taps in across_taps.chunks_exact(across.outputs) {
+                for (sum, &(x, weight)) in output.iter_mut().zip(taps) {
+                    *sum += weight * line[x];
+                }
+            }
+        }
+    };
+    cpu::fill_chunks(len, (cpu::TASK_LEN / 4).next_multiple_of(across.outputs), fill).0
+}

@@ -1,0 +1,1 @@
+//! Fused image losses for candle: MSE, lp and the gradient difference loss

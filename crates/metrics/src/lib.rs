@@ -1,0 +1,1 @@
+//! PSNR, SSIM and sharpness for candle, on whole frames or masked pixels

@@ -1,0 +1,1 @@
+//! The multi-scale video generator of Mathieu, Couprie and LeCun, for candle

@@ -1,0 +1,1 @@
+//! A fused Adam, schedules, a training loop and model files for candle

@@ -1,0 +1,1 @@
+//! Command lines built on the nextframe crates
