@@ -1,1 +1,26 @@
-//! The multi-scale video generator of Mathieu, Couprie and LeCun, for candle
+//! The multi-scale video generator of Mathieu, Couprie and LeCun (arXiv 1511.05440).
+//!
+//! One small convolutional network per scale adds a correction to the upsampled prediction of the
+//! scale below. It trains on patches and predicts frames of any size.
+//!
+//! ```
+//! use candle_core::{DType, Device, Tensor};
+//! use candle_nn::VarMap;
+//! use nextframe_kernels::seeded_var_builder;
+//! use nextframe_multiscale::{Generator, GeneratorConfig};
+//!
+//! let vb = seeded_var_builder(&VarMap::new(), 0, DType::F32, &Device::Cpu);
+//! let generator = Generator::new(GeneratorConfig::narrow(), vb)?;
+//! let context = Tensor::zeros((1, 4, 3, 25, 33), DType::F32, &Device::Cpu)?;
+//! assert_eq!(generator.forward(&context, None)?.dims(), [1, 1, 3, 25, 33]);
+//! # Ok::<(), candle_core::Error>(())
+//! ```
+
+mod config;
+mod generator;
+mod pyramid;
+
+pub use config::{GeneratorConfig, ScaleConfig};
+pub use generator::Generator;
+pub use nextframe_kernels::{Error, Result};
+pub use pyramid::pyramid;

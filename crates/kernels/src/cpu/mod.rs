@@ -2,12 +2,16 @@
 //!
 //! This module is for writing kernels. Programs that only call them do not need it.
 
+mod floats;
 mod graph;
 mod scratch;
 mod simd;
-mod storage;
+mod ssim;
+mod tasks;
 
+pub use floats::{Floats, is_fused, read, read_rows, tensor, write};
 pub use graph::attach_backward;
 pub use scratch::Scratch;
-pub use simd::{Chunk, Row, vectorized};
-pub use storage::{Floats, TASK_LEN, chunk_len, fill_chunks, is_fused, read, tensor, write};
+pub use simd::{Chunk, Row, Sum, sum_inside, vectorized};
+pub use ssim::{SsimBand, SsimWindow};
+pub use tasks::{TASK_LEN, chunk_len, fill_chunks};

@@ -1,7 +1,7 @@
 //! Safe vector loops, on the widest instructions that the running CPU has.
 #![allow(unsafe_code)]
 
-use rten_simd::ops::BitOps;
+use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
 /// Runs plain loops with the compiler free to use the running CPU's widest vectors.
@@ -37,6 +37,12 @@ impl<I: Isa> Row<I> {
     pub fn new(isa: I, len: usize) -> Self {
         let ops = isa.f32();
         Self { isa, start: 0, len, tail: ops.first_n_mask(len % ops.len()) }
+    }
+
+    /// The number of positions.
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.len
     }
 }
 
@@ -98,4 +104,60 @@ impl<I: Isa> Chunk<I> {
         let ops = self.0.isa.f32();
         if self.is_whole() { vector } else { ops.select(vector, ops.zero(), self.0.tail) }
     }
+}
+
+/// A sum of vectors that moves into `f64` often enough to stay accurate at any length.
+#[derive(Clone, Copy)]
+pub struct Sum<I: Isa> {
+    isa: I,
+    recent: I::F32,
+    count: u32,
+    total: f64,
+}
+
+impl<I: Isa> Sum<I> {
+    /// Zero.
+    #[inline(always)]
+    pub fn new(isa: I) -> Self {
+        Self { isa, recent: isa.f32().zero(), count: 0, total: 0.0 }
+    }
+
+    /// Adds every lane of `vector`.
+    #[inline(always)]
+    pub fn add(&mut self, vector: I::F32) {
+        self.recent = self.isa.f32().add(self.recent, vector);
+        self.count += 1;
+        if self.count == 16 {
+            *self = Self { total: self.total(), ..Self::new(self.isa) };
+        }
+    }
+
+    /// The sum so far.
+    #[inline(always)]
+    pub fn total(&self) -> f64 {
+        self.total + f64::from(self.isa.f32().sum(self.recent))
+    }
+}
+
+/// The sum of rows `width` long, leaving out `margin` values at both ends of each.
+pub fn sum_inside(rows: &[f32], width: usize, margin: usize) -> f64 {
+    struct Inside<'a>(&'a [f32], usize, usize);
+
+    impl SimdOp for Inside<'_> {
+        type Output = f64;
+
+        #[inline(always)]
+        fn eval<I: Isa>(self, isa: I) -> f64 {
+            let Self(rows, width, margin) = self;
+            let (mut sum, inside) = (Sum::new(isa), Row::new(isa, width - 2 * margin));
+            for row in rows.chunks_exact(width) {
+                for chunk in inside {
+                    sum.add(chunk.load(&row[margin..]));
+                }
+            }
+            sum.total()
+        }
+    }
+
+    Inside(rows, width, margin).dispatch()
 }

@@ -1,0 +1,110 @@
+//! Runs a formula's kernel over CPU tensors, a band of rows at a time.
+
+use std::ops::Range;
+
+use candle_core::{Result, Tensor};
+use nextframe_kernels::cpu;
+use rayon::prelude::*;
+
+use crate::formula::{Argument, Band, Formula, Gradient, Sums};
+
+/// One use of a loss. The tensors are `[.., height, width]`, untracked, and of one shape.
+pub(crate) struct Job {
+    pub formula: Formula,
+    pub prediction: Tensor,
+    pub target: Tensor,
+    pub weights: Option<Tensor>,
+    /// How many equal parts of the tensors are reduced separately.
+    pub parts: usize,
+}
+
+/// The sums of each band in a task, with the part that it belongs to.
+type TaskSums = Result<Vec<(usize, Sums)>>;
+
+impl Job {
+    fn size(&self) -> [usize; 2] {
+        self.prediction.dims().last_chunk().copied().unwrap_or([1, 1])
+    }
+
+    /// The rows of a task: enough that re-reading the neighbours of its ends costs little.
+    fn task_rows(&self) -> usize {
+        cpu::TASK_LEN.div_ceil(self.size()[1]).max(24 * self.formula.reach())
+    }
+
+    /// Splits rows counted through the whole tensor into `(part, plane, rows of that plane)`.
+    fn bands(&self, rows: Range<usize>) -> impl Iterator<Item = (usize, usize, Range<usize>)> {
+        let [height, width] = self.size();
+        let planes_per_part = self.prediction.elem_count() / (self.parts * height * width);
+        (rows.start / height..rows.end.div_ceil(height)).map(move |plane| {
+            let top = plane * height;
+            (plane / planes_per_part, plane, rows.start.saturating_sub(top)..height.min(rows.end - top))
+        })
+    }
+
+    fn run_task(&self, rows: Range<usize>, mut gradient: Option<(Argument, &[f64], &mut [f32])>) -> TaskSums {
+        let ([height, width], reach) = (self.size(), self.formula.reach());
+        let run_band = |(part, plane, own): (usize, usize, Range<usize>)| {
+            let rows = own.start.saturating_sub(reach)..height.min(own.end + reach);
+            let read = |tensor| cpu::read_rows(tensor, plane, rows.clone());
+            let (prediction, target) = (read(&self.prediction)?, read(&self.target)?);
+            let weights = self.weights.as_ref().map(read).transpose()?;
+            let band = Band {
+                prediction: &prediction,
+                target: &target,
+                weights: weights.as_deref(),
+                width,
+                rows_above: own.start - rows.start,
+                rows: own.len(),
+            };
+            let gradient = gradient.as_mut().and_then(|(of, scales, rest)| {
+                Some(Gradient { of: *of, scale: scales[part] as f32, rows: rest.split_off_mut(..own.len() * width)? })
+            });
+            Ok((part, self.formula.run(band, gradient)))
+        };
+        self.bands(rows).map(run_band).collect()
+    }
+
+    fn run_tasks(&self, task: impl Fn(Range<usize>) -> TaskSums + Sync + Send) -> Result<Vec<Sums>> {
+        let (rows, step) = (self.prediction.elem_count() / self.size()[1], self.task_rows());
+        self.add_up((0..rows).into_par_iter().step_by(step).map(|first| task(first..rows.min(first + step))).collect())
+    }
+
+    fn add_up(&self, tasks: Vec<TaskSums>) -> Result<Vec<Sums>> {
+        let mut totals = vec![[0.0; 2]; self.parts];
+        for task in tasks {
+            for (part, sums) in task? {
+                totals[part] = [totals[part][0] + sums[0], totals[part][1] + sums[1]];
+            }
+        }
+        Ok(totals)
+    }
+
+    /// Each part's sums.
+    pub fn sums(&self) -> Result<Vec<Sums>> {
+        self.run_tasks(|rows| self.run_task(rows, None))
+    }
+
+    /// Each part's sums, and the gradient of their weighted total, each part times its scale.
+    pub fn sums_and_gradient(&self, of: Argument, scales: &[f64]) -> Result<(Vec<Sums>, Vec<f32>)> {
+        let width = self.size()[1];
+        let (gradient, tasks) = cpu::fill_chunks(self.prediction.elem_count(), self.task_rows() * width, |start, chunk| {
+            self.run_task(start / width..(start + chunk.len()) / width, Some((of, scales, chunk)))
+        });
+        Ok((self.add_up(tasks)?, gradient))
+    }
+
+    /// What each part's mean divides by: the total weight of the elements that have a term.
+    pub fn counts(&self) -> Result<Vec<f64>> {
+        let ([height, width], margin) = (self.size(), self.formula.margin());
+        let Some(weights) = &self.weights else {
+            let planes = self.prediction.elem_count() / (self.parts * height * width);
+            return Ok(vec![(planes * (height - 2 * margin) * (width - 2 * margin)) as f64; self.parts]);
+        };
+        let sum_band = |(part, plane, rows): (usize, usize, Range<usize>)| {
+            let first = rows.start.max(margin);
+            let weights = cpu::read_rows(weights, plane, first..rows.end.min(height - margin).max(first))?;
+            Ok((part, [cpu::sum_inside(&weights, width, margin), 0.0]))
+        };
+        Ok(self.run_tasks(|rows| self.bands(rows).map(sum_band).collect())?.iter().map(|sums| sums[0]).collect())
+    }
+}

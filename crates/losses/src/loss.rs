@@ -1,0 +1,201 @@
+//! What every loss shares: checks, masks, reductions and the way into candle's graph.
+
+use std::marker::PhantomData;
+
+use candle_core::{DType, Tensor, Var};
+use nextframe_kernels::cpu;
+
+use crate::formula::{Argument, Formula, Sums};
+use crate::fused::Job;
+use crate::{Error, Result, plain};
+
+/// How a loss's terms become its value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Reduction {
+    /// A scalar: the sum of the terms over the number of elements, or over the sum of their weights.
+    #[default]
+    Mean,
+    /// A scalar: the sum of the terms.
+    Sum,
+    /// A `[batch]` vector: the [`Mean`](Self::Mean) of each sample along the first axis.
+    PerSample,
+}
+
+/// A loss between a prediction and a target of the same shape. Build one through an alias, such as
+/// [`Lp`](crate::Lp) or [`Gdl`](crate::Gdl).
+///
+/// - GDL and SSIM take `[batch, channel, height, width]` or `[batch, time, channel, height, width]`.
+///   The others take any shape. Strides do not matter.
+/// - Any float type works. The value is `f64` if either argument is, and `f32` otherwise, since a
+///   half type cannot hold a large sum. Gradients have their argument's type.
+/// - Gradients reach whichever of the prediction and the target is tracked.
+///
+/// ```
+/// use candle_core::{Device, Tensor};
+/// use nextframe_losses::{Mse, Reduction};
+///
+/// let prediction = Tensor::new(&[[1f32, 3.], [2., f32::NAN]], &Device::Cpu)?;
+/// let (target, mask) = (prediction.zeros_like()?, Tensor::new(&[[1u8, 1], [1, 0]], &Device::Cpu)?);
+/// let loss = Mse::new().weights(&mask).reduction(Reduction::PerSample);
+/// assert_eq!(loss.forward(&prediction, &target)?.to_vec1::<f32>()?, [5., 4.]);
+/// # Ok::<(), candle_core::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Loss<Kind> {
+    pub(crate) formula: Formula,
+    reduction: Reduction,
+    weights: Option<Tensor>,
+    kind: PhantomData<Kind>,
+}
+
+impl<Kind> Loss<Kind> {
+    pub(crate) fn of(formula: Formula) -> Self {
+        Self { formula, reduction: Reduction::Mean, weights: None, kind: PhantomData }
+    }
+
+    /// Sets the reduction. The default is [`Reduction::Mean`].
+    #[must_use]
+    pub fn reduction(self, reduction: Reduction) -> Self {
+        Self { reduction, ..self }
+    }
+
+    /// Multiplies each element's term by a weight, which must not be negative. A mask is 0s and 1s.
+    ///
+    /// `weights` has as many axes as the prediction, each of the same size or of size 1. It may be
+    /// `u8` or float, and gets no gradient. A mean divides by the sum of the weights, and is 0 if
+    /// they are all 0. A GDL pair takes the smaller of its two weights; an SSIM window takes its
+    /// centre's. Elements of weight 0 are ignored, NaN included, except that SSIM's windows read them.
+    #[must_use]
+    pub fn weights(self, weights: &Tensor) -> Self {
+        Self { weights: Some(weights.detach()), ..self }
+    }
+
+    /// The loss, as a tensor that `backward()` differentiates.
+    pub fn forward(&self, prediction: &Tensor, target: &Tensor) -> Result<Tensor> {
+        Ok(self.forward_with_terms(prediction, target)?.0)
+    }
+
+    /// The loss and its gradient for the prediction, from one pass that builds no graph.
+    ///
+    /// With [`Reduction::PerSample`], it is the gradient of the sum of the samples' values.
+    pub fn value_and_gradient(&self, prediction: &Tensor, target: &Tensor) -> Result<(Tensor, Tensor)> {
+        let weights = self.check(prediction, target)?;
+        if !is_fused(prediction, target) {
+            let prediction = Var::from_tensor(&prediction.detach())?;
+            let value = self.forward(&prediction, &target.detach())?;
+            let gradient = value.backward()?.remove(&prediction).map_or_else(|| prediction.zeros_like(), Ok)?;
+            return Ok((value.detach(), gradient.detach()));
+        }
+        let job = self.job(prediction, target, weights)?;
+        let scales = self.scales(&job)?;
+        let (sums, gradient) = job.sums_and_gradient(Argument::Prediction, &scales)?;
+        let value = cpu::tensor(reduce(&sums, self.formula.weights(), &scales), self.value_shape(prediction))?;
+        Ok((value, cpu::tensor(gradient, prediction.shape())?.to_dtype(prediction.dtype())?))
+    }
+
+    /// The loss, and its two terms before their weights, untracked.
+    pub(crate) fn forward_with_terms(&self, prediction: &Tensor, target: &Tensor) -> Result<(Tensor, [Tensor; 2])> {
+        let weights = self.check(prediction, target)?;
+        let shape = self.value_shape(prediction);
+        if !is_fused(prediction, target) {
+            return self.plain(prediction, target, weights.as_ref(), shape);
+        }
+        let job = self.job(prediction, target, weights)?;
+        let (sums, scales) = (job.sums()?, self.scales(&job)?);
+        let term = |weights| cpu::tensor(reduce(&sums, weights, &scales), shape);
+        let (terms, value) = ([term([1.0, 0.0])?, term([0.0, 1.0])?], reduce(&sums, self.formula.weights(), &scales));
+        let backward = move |inputs: [&Tensor; 2], _: &Tensor, upstream: &Tensor| {
+            let scales: Vec<_> = scales.iter().zip(cpu::read(upstream)?.iter()).map(|(a, b)| a * f64::from(*b)).collect();
+            let gradient = |of, input: &Tensor| {
+                let compute = || cpu::tensor(job.sums_and_gradient(of, &scales)?.1, input.shape())?.to_dtype(input.dtype());
+                input.track_op().then(compute).transpose()
+            };
+            Ok([gradient(Argument::Prediction, inputs[0])?, gradient(Argument::Target, inputs[1])?])
+        };
+        Ok((cpu::attach_backward(self.formula.name(), [prediction, target], value, shape, backward)?, terms))
+    }
+
+    fn plain(&self, prediction: &Tensor, target: &Tensor, weights: Option<&Tensor>, shape: &[usize]) -> Result<(Tensor, [Tensor; 2])> {
+        let dtype = if has_f64(prediction, target) { DType::F64 } else { DType::F32 };
+        let (prediction, target) = (prediction.to_dtype(dtype)?, target.to_dtype(dtype)?);
+        let (sums, counts) = plain::sums(&self.formula, &prediction, &target, weights, shape.iter().product())?;
+        let ones = counts.ones_like()?;
+        let counts = if self.reduction == Reduction::Sum { ones } else { counts.gt(0.0)?.where_cond(&counts, &ones)? };
+        let [first, second] = sums.map(|sum| (sum / &counts)?.reshape(shape));
+        let ([first, second], weights) = ([first?, second?], self.formula.weights());
+        // As tensors, because candle's backward pass panics behind a multiplication by the number 0.
+        let times = |term: &Tensor, weight: f64| term * (term.ones_like()? * weight)?;
+        Ok(((times(&first, weights[0])? + times(&second, weights[1])?)?, [first.detach(), second.detach()]))
+    }
+
+    /// Checks the arguments, and returns the weights broadcast to their shape.
+    fn check(&self, prediction: &Tensor, target: &Tensor) -> Result<Option<Tensor>> {
+        let (op, dims) = (self.formula.name(), prediction.dims());
+        if target.dims() != dims {
+            return Err(Error::shape(op, format!("a target of the prediction's shape {dims:?}"), target));
+        }
+        if let Some(integers) = [prediction, target].into_iter().find(|tensor| !tensor.dtype().is_float()) {
+            return Err(Error::argument(op, format!("expected floats, got {:?}; convert and scale them first", integers.dtype())));
+        }
+        if [target].into_iter().chain(&self.weights).any(|other| !other.device().same_device(prediction.device())) {
+            return Err(Error::argument(op, "the prediction, target and weights must be on one device"));
+        }
+        if prediction.elem_count() == 0 || (self.reduction == Reduction::PerSample && dims.is_empty()) {
+            return Err(Error::shape(op, "at least one sample and one element", prediction));
+        }
+        if self.formula.reach() > 0 {
+            let side = 2 * self.formula.margin() + 1;
+            if !matches!(dims.len(), 4 | 5) {
+                return Err(Error::shape(op, "[batch, channel, height, width], with or without time after batch", prediction));
+            }
+            if dims[dims.len() - 2..].iter().any(|&size| size < side) {
+                return Err(Error::shape(op, format!("images no smaller than the {side}x{side} window"), prediction));
+            }
+        }
+        let Some(weights) = &self.weights else { return Ok(None) };
+        // Fewer axes are refused: [batch, height, width] would line up with the channels.
+        match weights.broadcast_as(dims) {
+            Ok(broadcast) if weights.rank() == dims.len() => Ok(Some(broadcast)),
+            _ => Err(Error::shape(op, format!("weights of shape {dims:?}, in which any size may be 1"), weights)),
+        }
+    }
+
+    fn value_shape<'a>(&self, prediction: &'a Tensor) -> &'a [usize] {
+        &prediction.dims()[..usize::from(self.reduction == Reduction::PerSample)]
+    }
+
+    fn job(&self, prediction: &Tensor, target: &Tensor, weights: Option<Tensor>) -> Result<Job> {
+        let sample_axes = self.value_shape(prediction).len();
+        // The kernels want planes, and a plane must not span samples that are reduced separately.
+        let as_planes = |tensor: &Tensor| {
+            (tensor.rank()..sample_axes + 2).try_fold(tensor.detach(), |tensor, axis| tensor.unsqueeze(axis))
+        };
+        Ok(Job {
+            formula: self.formula,
+            prediction: as_planes(prediction)?,
+            target: as_planes(target)?,
+            weights: weights.as_ref().map(as_planes).transpose()?,
+            parts: self.value_shape(prediction).iter().product(),
+        })
+    }
+
+    /// What each part's sums are multiplied by.
+    fn scales(&self, job: &Job) -> Result<Vec<f64>> {
+        if self.reduction == Reduction::Sum {
+            return Ok(vec![1.0]);
+        }
+        Ok(job.counts()?.into_iter().map(|count| if count == 0.0 { 0.0 } else { count.recip() }).collect())
+    }
+}
+
+fn has_f64(prediction: &Tensor, target: &Tensor) -> bool {
+    prediction.dtype() == DType::F64 || target.dtype() == DType::F64
+}
+
+fn is_fused(prediction: &Tensor, target: &Tensor) -> bool {
+    prediction.device().is_cpu() && !has_f64(prediction, target)
+}
+
+fn reduce(sums: &[Sums], weights: [f64; 2], scales: &[f64]) -> Vec<f32> {
+    sums.iter().zip(scales).map(|(sums, scale)| ((weights[0] * sums[0] + weights[1] * sums[1]) * scale) as f32).collect()
+}
