@@ -1,1 +1,25 @@
-//! Command lines built on the nextframe crates
+//! What the example programs share: flags, reports and the allocator.
+
+mod flags;
+mod report;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+pub use flags::{ArrayFlags, DeviceFlag};
+pub use report::{json_score, rows_json, rows_table, text_score};
+
+/// Keeps freed pages, which saves faulting them in again at every step.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Runs a program that returns its standard output, and reports its error without a backtrace.
+pub fn run<Args: clap::Parser>(program: impl FnOnce(Args) -> anyhow::Result<String>) -> ExitCode {
+    match program(Args::parse()).and_then(|output| Ok(writeln!(std::io::stdout(), "{output}")?)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

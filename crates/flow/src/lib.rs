@@ -27,8 +27,8 @@ mod refine;
 mod search;
 
 use candle_core::Tensor;
-use nextframe_kernels::{cpu, warp};
 pub use nextframe_kernels::{Error, Result};
+use nextframe_kernels::{cpu, warp};
 use rayon::prelude::*;
 
 /// A pixel moves if its flow is longer than this many pixels.
@@ -41,7 +41,13 @@ pub fn dense_flow(from: &Tensor, to: &Tensor) -> Result<Tensor> {
     const OP: &str = "optical flow";
     let (batch, channels, height, width) = match from.dims4() {
         Ok(dims) if from.elem_count() > 0 => dims,
-        _ => return Err(Error::shape(OP, "non-empty frames of [batch, channel, height, width]", from)),
+        _ => {
+            return Err(Error::shape(
+                OP,
+                "non-empty frames of [batch, channel, height, width]",
+                from,
+            ));
+        }
     };
     if to.dims() != from.dims() {
         return Err(Error::shape(OP, format!("two frames of one shape, {:?}", from.dims()), to));
@@ -51,7 +57,8 @@ pub fn dense_flow(from: &Tensor, to: &Tensor) -> Result<Tensor> {
     }
     let (firsts, seconds, len) = (cpu::read(from)?, cpu::read(to)?, channels * height * width);
     let pairs = firsts.par_chunks(len).zip(seconds.par_chunks(len));
-    let mut flows = pairs.map(|(from, to)| dis::flow([from, to], height, width)).collect::<Result<Vec<_>>>()?;
+    let mut flows =
+        pairs.map(|(from, to)| dis::flow([from, to], height, width)).collect::<Result<Vec<_>>>()?;
     let flow = if batch == 1 { flows.swap_remove(0) } else { Tensor::cat(&flows, 0)? };
     Ok(flow.to_device(from.device())?)
 }

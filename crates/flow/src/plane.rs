@@ -15,7 +15,12 @@ pub(crate) struct Plane {
 
 impl Plane {
     pub fn zeros(height: usize, width: usize, border: usize) -> Self {
-        Self { values: vec![0.0; (height + 2 * border) * (width + 2 * border)], height, width, border }
+        Self {
+            values: vec![0.0; (height + 2 * border) * (width + 2 * border)],
+            height,
+            width,
+            border,
+        }
     }
 
     /// Copies row-major `pixels`, and repeats their edges through the border.
@@ -72,13 +77,17 @@ impl Plane {
     #[inline(always)]
     pub fn slope(&self, axis: usize, smoothing: f32) -> Self {
         let (along, across) = if axis == 0 { (1, self.stride()) } else { (self.stride(), 1) };
-        let (first, mut slopes) = (self.stride() + 1, Self::zeros(self.height, self.width, self.border));
+        let (first, mut slopes) =
+            (self.stride() + 1, Self::zeros(self.height, self.width, self.border));
         let len = self.values.len() - 2 * first;
-        let line = |centre: usize| (&self.values[centre - along..][..len], &self.values[centre + along..][..len]);
+        let line = |centre: usize| {
+            (&self.values[centre - along..][..len], &self.values[centre + along..][..len])
+        };
         let (before, middle, after) = (line(first - across), line(first), line(first + across));
         for (i, slope) in slopes.values[first..][..len].iter_mut().enumerate() {
             let sides = (before.1[i] - before.0[i]) + (after.1[i] - after.0[i]);
-            *slope = 0.5 * (1.0 - smoothing) * (middle.1[i] - middle.0[i]) + 0.25 * smoothing * sides;
+            *slope =
+                0.5 * (1.0 - smoothing) * (middle.1[i] - middle.0[i]) + 0.25 * smoothing * sides;
         }
         slopes.repeat_edges();
         slopes
@@ -89,11 +98,17 @@ impl Plane {
     #[inline(always)]
     pub fn locate(&self, y: f32, x: f32, side: usize) -> (usize, [f32; 4]) {
         let split = |at: f32, size: usize| {
-            let at = (at + self.border as f32).max(0.0).min((size + 2 * self.border - side - 1) as f32);
+            let at =
+                (at + self.border as f32).max(0.0).min((size + 2 * self.border - side - 1) as f32);
             (at as i32, at - (at as i32) as f32)
         };
         let ((y, down), (x, right)) = (split(y, self.height), split(x, self.width));
-        let weights = [(1.0 - down) * (1.0 - right), (1.0 - down) * right, down * (1.0 - right), down * right];
+        let weights = [
+            (1.0 - down) * (1.0 - right),
+            (1.0 - down) * right,
+            down * (1.0 - right),
+            down * right,
+        ];
         (y as usize * self.stride() + x as usize, weights)
     }
 }

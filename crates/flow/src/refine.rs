@@ -53,12 +53,17 @@ struct Grid {
 impl Grid {
     fn new(like: &Plane) -> Self {
         let plane = |value: &dyn Fn(usize) -> f32| {
-            let (mut plane, row) = (Plane::zeros(like.height, like.width, 1), (0..=like.width).map(value).collect::<Vec<_>>());
-            (0..like.height).for_each(|y| plane.row_mut(y).copy_from_slice(&row[y % 2..][..like.width]));
+            let (mut plane, row) = (
+                Plane::zeros(like.height, like.width, 1),
+                (0..=like.width).map(value).collect::<Vec<_>>(),
+            );
+            (0..like.height)
+                .for_each(|y| plane.row_mut(y).copy_from_slice(&row[y % 2..][..like.width]));
             plane
         };
         let (first, inside) = (like.index(0, 0), plane(&|_| 1.0));
-        let colours = [0, 1].map(|colour| plane(&|x| if x % 2 == colour { OVER_RELAXATION } else { 0.0 }));
+        let colours =
+            [0, 1].map(|colour| plane(&|x| if x % 2 == colour { OVER_RELAXATION } else { 0.0 }));
         Self { first, len: like.values.len() - 2 * first, stride: like.stride(), inside, colours }
     }
 
@@ -87,7 +92,12 @@ impl Grid {
     #[inline(always)]
     fn around<'a>(&self, plane: &'a Plane) -> [&'a [f32]; 4] {
         let from = |start: usize| &plane.values[start..][..self.len];
-        [from(self.first - 1), from(self.first + 1), from(self.first - self.stride), from(self.first + self.stride)]
+        [
+            from(self.first - 1),
+            from(self.first + 1),
+            from(self.first - self.stride),
+            from(self.first + self.stride),
+        ]
     }
 }
 
@@ -100,11 +110,16 @@ fn constraints(images: &[Plane; 2], flow: &[Plane; 2]) -> [Constraint; 3] {
     let (second, height, width) = (&images[1], flow[0].height, flow[0].width);
     let (mut mean, mut change) = (Plane::zeros(height, width, 1), Plane::zeros(height, width, 1));
     for y in 0..height {
-        let (mean, change, first, u, v) = (mean.row_mut(y), change.row_mut(y), images[0].row(y), flow[0].row(y), flow[1].row(y));
+        let (mean, change, first, u, v) =
+            (mean.row_mut(y), change.row_mut(y), images[0].row(y), flow[0].row(y), flow[1].row(y));
         for x in 0..width {
             let (at, weights) = second.locate(y as f32 + v[x], x as f32 + u[x], 1);
-            let (upper, lower) = (&second.values[at..][..2], &second.values[at + second.stride()..][..2]);
-            let warped = weights[0] * upper[0] + weights[1] * upper[1] + weights[2] * lower[0] + weights[3] * lower[1];
+            let (upper, lower) =
+                (&second.values[at..][..2], &second.values[at + second.stride()..][..2]);
+            let warped = weights[0] * upper[0]
+                + weights[1] * upper[1]
+                + weights[2] * lower[0]
+                + weights[3] * lower[1];
             (mean[x], change[x]) = (0.5 * (first[x] + warped), warped - first[x]);
         }
     }
@@ -137,20 +152,34 @@ struct System {
 impl System {
     fn new(grid: &Grid) -> Self {
         let zeros = || Plane::zeros(grid.inside.height, grid.inside.width, 1);
-        Self { links: [zeros(), zeros()], inverse: [zeros(), zeros(), zeros()], pull: [zeros(), zeros()], stiffness: zeros() }
+        Self {
+            links: [zeros(), zeros()],
+            inverse: [zeros(), zeros(), zeros()],
+            pull: [zeros(), zeros()],
+            stiffness: zeros(),
+        }
     }
 
     #[inline(always)]
     fn link(&mut self, grid: &Grid, flow: &[Plane; 2]) {
-        let ([_, u_right, _, u_below], [_, v_right, _, v_below]) = (grid.around(&flow[0]), grid.around(&flow[1]));
-        let (u, v, inside, [_, has_right, _, has_below]) = (grid.own(&flow[0]), grid.own(&flow[1]), grid.own(&grid.inside), grid.around(&grid.inside));
+        let ([_, u_right, _, u_below], [_, v_right, _, v_below]) =
+            (grid.around(&flow[0]), grid.around(&flow[1]));
+        let (u, v, inside, [_, has_right, _, has_below]) = (
+            grid.own(&flow[0]),
+            grid.own(&flow[1]),
+            grid.own(&grid.inside),
+            grid.around(&grid.inside),
+        );
         for (i, stiffness) in grid.own_mut(&mut self.stiffness).iter_mut().enumerate() {
             let across = (u_right[i] - u[i]).powi(2) + (v_right[i] - v[i]).powi(2);
             let down = (u_below[i] - u[i]).powi(2) + (v_below[i] - v[i]).powi(2);
-            *stiffness = 0.5 * SMOOTHNESS / (has_right[i] * across + has_below[i] * down + EPSILON_SQUARED).sqrt();
+            *stiffness = 0.5 * SMOOTHNESS
+                / (has_right[i] * across + has_below[i] * down + EPSILON_SQUARED).sqrt();
         }
         let (own, [_, right, _, below]) = (grid.own(&self.stiffness), grid.around(&self.stiffness));
-        for (links, (other, has_other)) in self.links.iter_mut().zip([(right, has_right), (below, has_below)]) {
+        for (links, (other, has_other)) in
+            self.links.iter_mut().zip([(right, has_right), (below, has_below)])
+        {
             for (i, link) in grid.own_mut(links).iter_mut().enumerate() {
                 *link = inside[i] * has_other[i] * (own[i] + other[i]);
             }
@@ -175,19 +204,37 @@ impl System {
 
     /// Over-relaxes the pixels of one colour, whose neighbours are all of the other.
     #[inline(always)]
-    fn relax(&self, grid: &Grid, colour: usize, flow: &[Plane; 2], [next_u, next_v]: &mut [Plane; 2]) {
-        let (links, rate, [xx, xy, yy]) = (grid.links(&self.links), grid.own(&grid.colours[colour]), grid.own_terms(&self.inverse));
-        let (u, around_u, pull_u) = (grid.own(&flow[0]), grid.around(&flow[0]), grid.own(&self.pull[0]));
-        let (v, around_v, pull_v) = (grid.own(&flow[1]), grid.around(&flow[1]), grid.own(&self.pull[1]));
-        step(grid.own_mut(next_u), grid.own_mut(next_v), #[inline(always)] |i| {
-            let (mut pull_u, mut pull_v) = (pull_u[i], pull_v[i]);
-            for side in 0..4 {
-                pull_u += links[side][i] * around_u[side][i];
-                pull_v += links[side][i] * around_v[side][i];
-            }
-            let (best_u, best_v) = (xx[i] * pull_u + xy[i] * pull_v, xy[i] * pull_u + yy[i] * pull_v);
-            (u[i] + rate[i] * (best_u - u[i]), v[i] + rate[i] * (best_v - v[i]))
-        });
+    fn relax(
+        &self,
+        grid: &Grid,
+        colour: usize,
+        flow: &[Plane; 2],
+        [next_u, next_v]: &mut [Plane; 2],
+    ) {
+        let (links, rate, [xx, xy, yy]) = (
+            grid.links(&self.links),
+            grid.own(&grid.colours[colour]),
+            grid.own_terms(&self.inverse),
+        );
+        let (u, around_u, pull_u) =
+            (grid.own(&flow[0]), grid.around(&flow[0]), grid.own(&self.pull[0]));
+        let (v, around_v, pull_v) =
+            (grid.own(&flow[1]), grid.around(&flow[1]), grid.own(&self.pull[1]));
+        step(
+            grid.own_mut(next_u),
+            grid.own_mut(next_v),
+            #[inline(always)]
+            |i| {
+                let (mut pull_u, mut pull_v) = (pull_u[i], pull_v[i]);
+                for side in 0..4 {
+                    pull_u += links[side][i] * around_u[side][i];
+                    pull_v += links[side][i] * around_v[side][i];
+                }
+                let (best_u, best_v) =
+                    (xx[i] * pull_u + xy[i] * pull_v, xy[i] * pull_u + yy[i] * pull_v);
+                (u[i] + rate[i] * (best_u - u[i]), v[i] + rate[i] * (best_v - v[i]))
+            },
+        );
     }
 }
 

@@ -20,7 +20,8 @@ type Block = [[f32; PATCH]; PATCH];
 
 /// The flow from the first image to the second, starting from `guess`. It has a border of 1.
 pub(crate) fn search(images: &[Plane; 2], guess: &[Plane; 2]) -> [Plane; 2] {
-    let corners = |size: usize| (0..size - PATCH).step_by(STRIDE).chain([size - PATCH]).collect::<Vec<_>>();
+    let corners =
+        |size: usize| (0..size - PATCH).step_by(STRIDE).chain([size - PATCH]).collect::<Vec<_>>();
     let (tops, lefts) = (corners(images[0].height), corners(images[0].width));
     let slopes = cpu::vectorized(
         #[inline(always)]
@@ -41,13 +42,19 @@ pub(crate) fn search(images: &[Plane; 2], guess: &[Plane; 2]) -> [Plane; 2] {
     for (votes, tops) in votes.iter().zip(tops.chunks(STRIPE)) {
         for (sum, vote) in sums.iter_mut().zip(votes) {
             for y in 0..vote.height {
-                sum.row_mut(tops[0] + y).iter_mut().zip(vote.row(y)).for_each(|(sum, vote)| *sum += vote);
+                sum.row_mut(tops[0] + y)
+                    .iter_mut()
+                    .zip(vote.row(y))
+                    .for_each(|(sum, vote)| *sum += vote);
             }
         }
     }
     let [x, y, weights] = sums;
     [x, y].map(|mut flow| {
-        flow.values.iter_mut().zip(&weights.values).for_each(|(sum, weight)| *sum /= weight.max(f32::MIN_POSITIVE));
+        flow.values
+            .iter_mut()
+            .zip(&weights.values)
+            .for_each(|(sum, weight)| *sum /= weight.max(f32::MIN_POSITIVE));
         flow
     })
 }
@@ -80,11 +87,17 @@ fn sum(term: impl Fn(usize, usize) -> f32) -> f32 {
 fn residual(images: &[Plane; 2], [top, left]: [usize; 2], shift: Shift) -> Block {
     let (start, weights) = images[1].locate(top as f32 + shift[1], left as f32 + shift[0], PATCH);
     let stride = images[1].stride();
-    let (source, mut residual) = (&images[1].values[start..][..PATCH * stride + PATCH + 1], block(&images[0], images[0].index(top, left)));
+    let (source, mut residual) = (
+        &images[1].values[start..][..PATCH * stride + PATCH + 1],
+        block(&images[0], images[0].index(top, left)),
+    );
     for (y, row) in residual.iter_mut().enumerate() {
-        let (upper, lower) = (&source[y * stride..][..=PATCH], &source[(y + 1) * stride..][..=PATCH]);
+        let (upper, lower) =
+            (&source[y * stride..][..=PATCH], &source[(y + 1) * stride..][..=PATCH]);
         for (x, value) in row.iter_mut().enumerate() {
-            *value = (weights[0] * upper[x] + weights[1] * upper[x + 1]) + (weights[2] * lower[x] + weights[3] * lower[x + 1]) - *value;
+            *value = (weights[0] * upper[x] + weights[1] * upper[x + 1])
+                + (weights[2] * lower[x] + weights[3] * lower[x + 1])
+                - *value;
         }
     }
     residual
@@ -129,7 +142,12 @@ impl<'a> Patch<'a> {
     fn fit(&self, shift: Shift) -> Fit {
         let residual = residual(self.images, self.corner, shift);
         let total = sum(|y, x| residual[y][x]);
-        Fit { shift, cost: sum(|y, x| residual[y][x] * residual[y][x]) - total * total / (PATCH * PATCH) as f32, residual }
+        Fit {
+            shift,
+            cost: sum(|y, x| residual[y][x] * residual[y][x])
+                - total * total / (PATCH * PATCH) as f32,
+            residual,
+        }
     }
 
     /// Descends from the best of `own` and its neighbours' shifts.
@@ -146,7 +164,10 @@ impl<'a> Patch<'a> {
         }
         let start = best.shift;
         for _ in 0..STEPS {
-            let pull = [sum(|y, x| self.slopes[0][y][x] * best.residual[y][x]), sum(|y, x| self.slopes[1][y][x] * best.residual[y][x])];
+            let pull = [
+                sum(|y, x| self.slopes[0][y][x] * best.residual[y][x]),
+                sum(|y, x| self.slopes[1][y][x] * best.residual[y][x]),
+            ];
             let [xx, xy, yy] = self.inverse;
             let step = [xx * pull[0] + xy * pull[1], xy * pull[0] + yy * pull[1]];
             if length(step) < SETTLED {
@@ -159,7 +180,11 @@ impl<'a> Patch<'a> {
             best = fit;
         }
         // A patch that has left its own footprint has found something else.
-        if length([best.shift[0] - start[0], best.shift[1] - start[1]]) <= PATCH as f32 { best.shift } else { start }
+        if length([best.shift[0] - start[0], best.shift[1] - start[1]]) <= PATCH as f32 {
+            best.shift
+        } else {
+            start
+        }
     }
 }
 
@@ -186,7 +211,9 @@ impl Stripe<'_> {
     #[inline(always)]
     fn align(&self, guess: &[Plane; 2]) -> Vec<Shift> {
         let (columns, count) = (self.lefts.len(), self.tops.len() * self.lefts.len());
-        let at_centre = |[top, left]: [usize; 2]| [0, 1].map(|axis| guess[axis].row(top + PATCH / 2)[left + PATCH / 2]);
+        let at_centre = |[top, left]: [usize; 2]| {
+            [0, 1].map(|axis| guess[axis].row(top + PATCH / 2)[left + PATCH / 2])
+        };
         let mut shifts: Vec<_> = (0..count).map(|patch| at_centre(self.corner(patch))).collect();
         for backwards in [false, true] {
             let patch = |visit: usize| if backwards { count - 1 - visit } else { visit };
@@ -194,7 +221,8 @@ impl Stripe<'_> {
                 let beside = (visit % columns > 0).then(|| shifts[patch(visit - 1)]);
                 let before = (visit >= columns).then(|| shifts[patch(visit - columns)]);
                 let own = patch(visit);
-                shifts[own] = Patch::new(self.images, self.slopes, self.corner(own)).align(shifts[own], [beside, before]);
+                shifts[own] = Patch::new(self.images, self.slopes, self.corner(own))
+                    .align(shifts[own], [beside, before]);
             }
         }
         shifts
@@ -209,7 +237,10 @@ impl Stripe<'_> {
         for (patch, &shift) in shifts.iter().enumerate() {
             let [top, left] = self.corner(patch);
             let mut weights = residual(self.images, [top, left], shift);
-            weights.as_flattened_mut().iter_mut().for_each(|value| *value = value.abs().max(1.0).recip());
+            weights
+                .as_flattened_mut()
+                .iter_mut()
+                .for_each(|value| *value = value.abs().max(1.0).recip());
             for (votes, value) in votes.iter_mut().zip([shift[0], shift[1], 1.0]) {
                 for (y, weights) in weights.iter().enumerate() {
                     let sums = &mut votes.row_mut(top - self.tops[0] + y)[left..][..PATCH];

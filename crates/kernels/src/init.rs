@@ -23,7 +23,12 @@ use rand_distr::StandardNormal;
 /// assert_ne!(weights(7)?, weights(8)?);
 /// # Ok::<(), candle_core::Error>(())
 /// ```
-pub fn seeded_var_builder(vars: &VarMap, seed: u64, dtype: DType, device: &Device) -> VarBuilder<'static> {
+pub fn seeded_var_builder(
+    vars: &VarMap,
+    seed: u64,
+    dtype: DType,
+    device: &Device,
+) -> VarBuilder<'static> {
     VarBuilder::from_backend(Box::new(Seeded { vars: vars.clone(), seed }), dtype, device.clone())
 }
 
@@ -41,7 +46,11 @@ impl Seeded {
             Init::Uniform { lo, up } => (Uniform, (lo + up) / 2.0, (up - lo) / 2.0),
             Init::Kaiming { dist, fan, non_linearity } => {
                 let deviation = non_linearity.gain() / (fan.for_shape(shape) as f64).sqrt();
-                (dist, 0.0, if matches!(dist, Uniform) { 3f64.sqrt() * deviation } else { deviation })
+                (
+                    dist,
+                    0.0,
+                    if matches!(dist, Uniform) { 3f64.sqrt() * deviation } else { deviation },
+                )
             }
         };
         // Chained through the cipher, since std's hashers may change between Rust releases.
@@ -57,7 +66,14 @@ impl Seeded {
 }
 
 impl SimpleBackend for Seeded {
-    fn get(&self, shape: Shape, name: &str, init: Init, dtype: DType, device: &Device) -> Result<Tensor> {
+    fn get(
+        &self,
+        shape: Shape,
+        name: &str,
+        init: Init,
+        dtype: DType,
+        device: &Device,
+    ) -> Result<Tensor> {
         if !self.contains_tensor(name) {
             let values = Tensor::from_vec(self.draw(&shape, name, init), &shape, &Device::Cpu)?;
             let var = Var::from_tensor(&values.to_dtype(dtype)?.to_device(device)?)?;

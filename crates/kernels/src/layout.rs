@@ -11,17 +11,20 @@ pub fn channels_last(images: &Tensor) -> Result<Tensor> {
     }
     let planes = &*cpu::read(images)?;
     let area = height * width;
-    let (values, _) = cpu::fill_chunks(planes.len(), cpu::chunk_len(width * channels), |start, rows| {
-        for (row, pixels) in (start / (width * channels)..).zip(rows.chunks_exact_mut(width * channels)) {
-            let first = row / height * channels * area + row % height * width;
-            for channel in 0..channels {
-                let source = &planes[first + channel * area..][..width];
-                for (pixel, value) in pixels.chunks_exact_mut(channels).zip(source) {
-                    pixel[channel] = *value;
+    let (values, _) =
+        cpu::fill_chunks(planes.len(), cpu::chunk_len(width * channels), |start, rows| {
+            for (row, pixels) in
+                (start / (width * channels)..).zip(rows.chunks_exact_mut(width * channels))
+            {
+                let first = row / height * channels * area + row % height * width;
+                for channel in 0..channels {
+                    let source = &planes[first + channel * area..][..width];
+                    for (pixel, value) in pixels.chunks_exact_mut(channels).zip(source) {
+                        pixel[channel] = *value;
+                    }
                 }
             }
-        }
-    });
+        });
     let shape = (batch, height, width, channels);
     Ok(cpu::attach_backward("channels_last", [images], values, shape, |_, _, gradient| {
         Ok([Some(channels_first(gradient)?)])
@@ -42,7 +45,9 @@ pub fn channels_first(images: &Tensor) -> Result<Tensor> {
         for y in 0..height {
             for (index, plane) in (start / area..).zip(planes.chunks_exact_mut(area)) {
                 let source = &pixels[(index / channels * area + y * width) * channels..];
-                for (value, pixel) in plane[y * width..][..width].iter_mut().zip(source.chunks_exact(channels)) {
+                for (value, pixel) in
+                    plane[y * width..][..width].iter_mut().zip(source.chunks_exact(channels))
+                {
                     *value = pixel[index % channels];
                 }
             }

@@ -16,25 +16,35 @@ pub fn max_pool2d(images: &Tensor, kernel: usize, stride: usize) -> Result<Tenso
     }
     let (area, count) = (height * width, rows * columns);
     let input = &*cpu::read(images)?;
-    let (values, _) = cpu::fill_chunks(batch * channels * count, cpu::chunk_len(count), |start, output| {
-        for (output, plane) in output.chunks_mut(count).zip(input[start / count * area..].chunks(area)) {
-            for (value, winner) in output.iter_mut().zip(windows.winners(plane)) {
-                *value = plane[winner];
-            }
-        }
-    });
-    Ok(cpu::attach_backward("max_pool2d", [images], values, shape, move |[images], _, gradient| {
-        let (input, gradient) = (&*cpu::read(images)?, &*cpu::read(gradient)?);
-        let (spread, _) = cpu::fill_chunks(input.len(), cpu::chunk_len(area), |start, spread| {
-            for (plane, spread) in (start / area..).zip(spread.chunks_mut(area)) {
-                let winners = windows.winners(&input[plane * area..][..area]);
-                for (winner, slope) in winners.zip(&gradient[plane * count..]) {
-                    spread[winner] += slope;
+    let (values, _) =
+        cpu::fill_chunks(batch * channels * count, cpu::chunk_len(count), |start, output| {
+            for (output, plane) in
+                output.chunks_mut(count).zip(input[start / count * area..].chunks(area))
+            {
+                for (value, winner) in output.iter_mut().zip(windows.winners(plane)) {
+                    *value = plane[winner];
                 }
             }
         });
-        Ok([Some(cpu::tensor(spread, images.shape())?)])
-    })?)
+    Ok(cpu::attach_backward(
+        "max_pool2d",
+        [images],
+        values,
+        shape,
+        move |[images], _, gradient| {
+            let (input, gradient) = (&*cpu::read(images)?, &*cpu::read(gradient)?);
+            let (spread, _) =
+                cpu::fill_chunks(input.len(), cpu::chunk_len(area), |start, spread| {
+                    for (plane, spread) in (start / area..).zip(spread.chunks_mut(area)) {
+                        let winners = windows.winners(&input[plane * area..][..area]);
+                        for (winner, slope) in winners.zip(&gradient[plane * count..]) {
+                            spread[winner] += slope;
+                        }
+                    }
+                });
+            Ok([Some(cpu::tensor(spread, images.shape())?)])
+        },
+    )?)
 }
 
 #[derive(Clone, Copy)]
@@ -49,11 +59,13 @@ struct Windows {
 impl Windows {
     /// Each window's first pixel, as an index into a plane.
     fn corners(self) -> impl Iterator<Item = usize> {
-        (0..self.rows).flat_map(move |y| (0..self.columns).map(move |x| (y * self.width + x) * self.stride))
+        (0..self.rows)
+            .flat_map(move |y| (0..self.columns).map(move |x| (y * self.width + x) * self.stride))
     }
 
     fn pixels(self, corner: usize) -> impl Iterator<Item = usize> {
-        (0..self.kernel).flat_map(move |y| (0..self.kernel).map(move |x| corner + y * self.width + x))
+        (0..self.kernel)
+            .flat_map(move |y| (0..self.kernel).map(move |x| corner + y * self.width + x))
     }
 
     fn winners(self, plane: &[f32]) -> impl Iterator<Item = usize> {
@@ -65,7 +77,8 @@ impl Windows {
 }
 
 fn plain(images: &Tensor, windows: Windows) -> candle_core::Result<Tensor> {
-    let pixels = windows.corners().flat_map(|corner| windows.pixels(corner)).map(|pixel| pixel as u32);
+    let pixels =
+        windows.corners().flat_map(|corner| windows.pixels(corner)).map(|pixel| pixel as u32);
     let pixels = Tensor::from_iter(pixels, images.device())?;
     let candidates = images.flatten_from(2)?.contiguous()?.index_select(&pixels, 2)?;
     let candidates = candidates.reshape(((), windows.kernel * windows.kernel))?;

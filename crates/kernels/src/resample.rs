@@ -21,18 +21,31 @@ pub enum Interpolation {
 pub fn avg_pool2d(images: &Tensor, kernel: usize, stride: usize) -> Result<Tensor> {
     let [_, _, height, width] = image_dims("avg_pool2d", images)?;
     let [rows, columns] = pooled_size("avg_pool2d", images, kernel, stride)?;
-    let window = |index: usize| (0..kernel).map(move |tap| (index * stride + tap, 1.0 / kernel as f64));
-    resample("avg_pool2d", images, AxisMap::new(height, rows, window), AxisMap::new(width, columns, window))
+    let window =
+        |index: usize| (0..kernel).map(move |tap| (index * stride + tap, 1.0 / kernel as f64));
+    resample(
+        "avg_pool2d",
+        images,
+        AxisMap::new(height, rows, window),
+        AxisMap::new(width, columns, window),
+    )
 }
 
 /// Resizes images to `height` by `width`.
-pub fn resize(images: &Tensor, height: usize, width: usize, interpolation: Interpolation) -> Result<Tensor> {
+pub fn resize(
+    images: &Tensor,
+    height: usize,
+    width: usize,
+    interpolation: Interpolation,
+) -> Result<Tensor> {
     let [_, _, old_height, old_width] = image_dims("resize", images)?;
     if height == 0 || width == 0 {
         return Err(Error::argument("resize", format!("cannot make an image of {height}x{width}")));
     }
     let map = |inputs: usize, outputs: usize| match interpolation {
-        Interpolation::Nearest => AxisMap::new(inputs, outputs, |index| [(index * inputs / outputs, 1.0)]),
+        Interpolation::Nearest => {
+            AxisMap::new(inputs, outputs, |index| [(index * inputs / outputs, 1.0)])
+        }
         Interpolation::Bilinear => AxisMap::new(inputs, outputs, |index| {
             let at = ((index as f64 + 0.5) * inputs as f64 / outputs as f64 - 0.5).max(0.0);
             let before = at as usize;
@@ -80,7 +93,10 @@ impl AxisMap {
             self.taps.iter().map(|&(input, weight)| (input as u32, weight)).unzip();
         let device = images.device();
         let weights = Tensor::new(weights, &candle_core::Device::Cpu)?.to_dtype(images.dtype())?;
-        let taps = images.transpose(axis, 3)?.contiguous()?.index_select(&Tensor::new(inputs, device)?, 3)?;
+        let taps = images
+            .transpose(axis, 3)?
+            .contiguous()?
+            .index_select(&Tensor::new(inputs, device)?, 3)?;
         let (batch, channels, lines, _) = taps.dims4()?;
         let weighted = taps.broadcast_mul(&weights.to_device(device)?)?;
         weighted.reshape((batch, channels, lines, (), self.outputs))?.sum(3)?.transpose(axis, 3)

@@ -6,8 +6,12 @@ use crate::{Error, Result, cpu};
 
 /// Keys' cubic with a = -0.75, as in OpenCV and PyTorch: `CUBIC[power][tap]` weighs the pixel
 /// `tap - 1` places on, as a polynomial in the position's fractional part.
-const CUBIC: [[f32; 4]; 4] =
-    [[0.0, 1.0, 0.0, 0.0], [-0.75, 0.0, 0.75, 0.0], [1.5, -2.25, 1.5, -0.75], [-0.75, 1.25, -1.25, 0.75]];
+const CUBIC: [[f32; 4]; 4] = [
+    [0.0, 1.0, 0.0, 0.0],
+    [-0.75, 0.0, 0.75, 0.0],
+    [1.5, -2.25, 1.5, -0.75],
+    [-0.75, 1.25, -1.25, 0.75],
+];
 
 /// Reads each pixel from where `flow` points: `output(x, y) = images(x + flow_x, y + flow_y)`.
 ///
@@ -16,22 +20,34 @@ const CUBIC: [[f32; 4]; 4] =
 pub fn warp(images: &Tensor, flow: &Tensor) -> Result<Tensor> {
     let [batch, channels, height, width] = image_dims("warp", images)?;
     if image_dims("warp", flow)? != [batch, 2, height, width] {
-        return Err(Error::shape("warp", format!("a flow of [{batch}, 2, {height}, {width}]"), flow));
+        return Err(Error::shape(
+            "warp",
+            format!("a flow of [{batch}, 2, {height}, {width}]"),
+            flow,
+        ));
     }
     if !cpu::is_fused([images, flow]) {
         return Ok(plain(images, flow)?);
     }
     let frame = Frame { channels, height, width };
     let values = frame.forward(&cpu::read(images)?, &cpu::read(flow)?);
-    Ok(cpu::attach_backward("warp", [images, flow], values, images.shape(), move |[images, flow], _, gradient| {
-        let (pixels, vectors, gradient) = (cpu::read(images)?, cpu::read(flow)?, cpu::read(gradient)?);
-        let to_images = images.track_op().then(|| frame.image_gradient(&vectors, &gradient));
-        let to_flow = flow.track_op().then(|| frame.flow_gradient(&pixels, &vectors, &gradient));
-        Ok([
-            to_images.map(|values| cpu::tensor(values, images.shape())).transpose()?,
-            to_flow.map(|values| cpu::tensor(values, flow.shape())).transpose()?,
-        ])
-    })?)
+    Ok(cpu::attach_backward(
+        "warp",
+        [images, flow],
+        values,
+        images.shape(),
+        move |[images, flow], _, gradient| {
+            let (pixels, vectors, gradient) =
+                (cpu::read(images)?, cpu::read(flow)?, cpu::read(gradient)?);
+            let to_images = images.track_op().then(|| frame.image_gradient(&vectors, &gradient));
+            let to_flow =
+                flow.track_op().then(|| frame.flow_gradient(&pixels, &vectors, &gradient));
+            Ok([
+                to_images.map(|values| cpu::tensor(values, images.shape())).transpose()?,
+                to_flow.map(|values| cpu::tensor(values, flow.shape())).transpose()?,
+            ])
+        },
+    )?)
 }
 
 /// The four pixels around a position on one axis.
@@ -47,7 +63,8 @@ impl Taps {
         // Splitting the shift, not the position, keeps the fraction exact far from the origin.
         let whole = shift.floor();
         let first = pixel as i64 + i64::from(whole as i32) - 1;
-        let pixels = std::array::from_fn(|tap| (first + tap as i64).max(0).min(size as i64 - 1) as usize);
+        let pixels =
+            std::array::from_fn(|tap| (first + tap as i64).max(0).min(size as i64 - 1) as usize);
         Self { pixels, fraction: shift - whole }
     }
 
@@ -104,12 +121,18 @@ impl Frame {
     }
 
     /// Calls `fill(image, y, rows)` in parallel, with row `y` of each of an image's `planes`.
-    fn fill_rows(self, images: usize, planes: usize, fill: impl Fn(usize, usize, &mut [&mut [f32]]) + Sync) -> Vec<f32> {
+    fn fill_rows(
+        self,
+        images: usize,
+        planes: usize,
+        fill: impl Fn(usize, usize, &mut [&mut [f32]]) + Sync,
+    ) -> Vec<f32> {
         let mut output = vec![0.0; images * planes * self.area()];
         let mut rows: Vec<_> = output.chunks_mut(self.width).enumerate().collect();
         rows.sort_by_cached_key(|(row, _)| (row / (planes * self.height), row % self.height));
         let mut rows: Vec<_> = rows.into_iter().map(|(_, row)| row).collect();
-        let tasks = rows.par_chunks_mut(planes).enumerate().with_min_len(4096usize.div_ceil(self.width));
+        let tasks =
+            rows.par_chunks_mut(planes).enumerate().with_min_len(4096usize.div_ceil(self.width));
         tasks.for_each(|(row, rows)| fill(row / self.height, row % self.height, rows));
         output
     }
@@ -140,8 +163,10 @@ impl Frame {
                 for channel in 0..self.channels {
                     let start = (image * self.channels + channel) * self.area();
                     let (plane, slope) = (&pixels[start..], gradient[start + y * self.width + x]);
-                    rows[0][x] += slope * dot(self.columns(plane, across, down, down.weights()), across.slopes());
-                    rows[1][x] += slope * dot(self.columns(plane, across, down, down.slopes()), across.weights());
+                    rows[0][x] += slope
+                        * dot(self.columns(plane, across, down, down.weights()), across.slopes());
+                    rows[1][x] += slope
+                        * dot(self.columns(plane, across, down, down.slopes()), across.weights());
                 }
             }
         })
@@ -175,7 +200,10 @@ fn plain(images: &Tensor, flow: &Tensor) -> candle_core::Result<Tensor> {
         let tap = |tap: usize| {
             let pixel = (&position + (tap as f64 - 1.0))?.clamp(0.0, size as f64 - 1.0)?;
             let horner = |sum: Tensor, row: &[f32; 4]| (sum * &fraction)? + f64::from(row[tap]);
-            Ok((pixel.to_dtype(DType::U32)?, CUBIC.iter().rev().try_fold(fraction.zeros_like()?, horner)?))
+            Ok((
+                pixel.to_dtype(DType::U32)?,
+                CUBIC.iter().rev().try_fold(fraction.zeros_like()?, horner)?,
+            ))
         };
         (0..4).map(tap).collect::<candle_core::Result<Vec<_>>>()
     };
@@ -185,8 +213,10 @@ fn plain(images: &Tensor, flow: &Tensor) -> candle_core::Result<Tensor> {
     for (y, y_weight) in &down {
         for (x, x_weight) in &across {
             let pixel = ((y * width as f64)? + x)?.flatten_from(2)?;
-            let values = planes.gather(&pixel.expand((batch, channels, height * width))?.contiguous()?, 2)?;
-            sum = (sum + values.reshape(images.shape())?.broadcast_mul(&(y_weight * x_weight)?)?)?;
+            let values = planes
+                .gather(&pixel.expand((batch, channels, height * width))?.contiguous()?, 2)?;
+            sum =
+                (sum + values.reshape(images.shape())?.broadcast_mul(&(y_weight * x_weight)?)?)?;
         }
     }
     Ok(sum)

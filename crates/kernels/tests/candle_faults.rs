@@ -9,21 +9,31 @@ use nextframe_testing::*;
 
 /// One image, for the fused kernel and for the plain version.
 fn both<const H: usize, const W: usize>(pixels: [[f32; W]; H]) -> [Tensor; 2] {
-    [DType::F32, DType::F64].map(|dtype| Tensor::new(&[[pixels]], &Device::Cpu).unwrap().to_dtype(dtype).unwrap())
+    [DType::F32, DType::F64]
+        .map(|dtype| Tensor::new(&[[pixels]], &Device::Cpu).unwrap().to_dtype(dtype).unwrap())
 }
 
 #[test]
 fn max_pooling_gives_the_winner_the_whole_gradient() {
     for image in both([[1., 5., 7., 7.], [3., 2., 7., 7.]]) {
-        assert_eq!(gradient_of_sum(&image, |x| max_pool2d(x, 2, 2).unwrap()), [0., 1., 1., 0., 0., 0., 0., 0.]);
+        assert_eq!(
+            gradient_of_sum(&image, |x| max_pool2d(x, 2, 2).unwrap()),
+            [0., 1., 1., 0., 0., 0., 0., 0.]
+        );
     }
 }
 
 #[test]
 fn pooling_gradients_line_up_at_odd_sizes() {
     for image in both([[1., 2., 9.], [4., 3., 9.], [9., 9., 9.]]) {
-        assert_eq!(gradient_of_sum(&image, |x| avg_pool2d(x, 2, 2).unwrap()), [0.25, 0.25, 0., 0.25, 0.25, 0., 0., 0., 0.]);
-        assert_eq!(gradient_of_sum(&image, |x| max_pool2d(x, 2, 2).unwrap()), [0., 0., 0., 1., 0., 0., 0., 0., 0.]);
+        assert_eq!(
+            gradient_of_sum(&image, |x| avg_pool2d(x, 2, 2).unwrap()),
+            [0.25, 0.25, 0., 0.25, 0.25, 0., 0., 0., 0.]
+        );
+        assert_eq!(
+            gradient_of_sum(&image, |x| max_pool2d(x, 2, 2).unwrap()),
+            [0., 0., 0., 1., 0., 0., 0., 0., 0.]
+        );
     }
 }
 
@@ -32,8 +42,14 @@ fn resizing_adds_to_the_gradient_of_a_tensor_used_twice() {
     for image in both([[1., 2.], [3., 4.]]) {
         for mode in [Interpolation::Nearest, Interpolation::Bilinear] {
             let larger = |x: &Tensor| resize(x, 4, 4, mode).unwrap().sum_all().unwrap();
-            assert_eq!(gradient_of_sum(&image, |x| (larger(x) + x.sum_all().unwrap()).unwrap()), [5.; 4]);
-            assert_eq!(gradient_of_sum(&image, |x| (x.sum_all().unwrap() + larger(x)).unwrap()), [5.; 4]);
+            assert_eq!(
+                gradient_of_sum(&image, |x| (larger(x) + x.sum_all().unwrap()).unwrap()),
+                [5.; 4]
+            );
+            assert_eq!(
+                gradient_of_sum(&image, |x| (x.sum_all().unwrap() + larger(x)).unwrap()),
+                [5.; 4]
+            );
         }
     }
 }
@@ -74,9 +90,13 @@ fn initialisers_have_their_stated_moments_and_make_variables() {
         let vb = seeded_var_builder(&vars, 0, DType::F32, &Device::Cpu);
         let tensor = vb.get_with_hints((500, 200), "w", init).unwrap();
         assert_eq!(vars.all_vars()[0].id(), tensor.id());
-        let average = |f: &dyn Fn(f64) -> f64| values(&tensor).into_iter().map(f).sum::<f64>() / 1e5;
+        let average =
+            |f: &dyn Fn(f64) -> f64| values(&tensor).into_iter().map(f).sum::<f64>() / 1e5;
         assert!((average(&|x| x) - mean).abs() <= 0.02 * deviation, "{init:?}");
-        assert!((average(&|x| (x - mean).powi(2)).sqrt() - deviation).abs() <= 0.02 * deviation, "{init:?}");
+        assert!(
+            (average(&|x| (x - mean).powi(2)).sqrt() - deviation).abs() <= 0.02 * deviation,
+            "{init:?}"
+        );
     }
 }
 

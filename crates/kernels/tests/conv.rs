@@ -15,25 +15,45 @@ struct Case {
 }
 
 impl Case {
-    fn new(batch: usize, channels: [usize; 2], size: [usize; 2], kernel: usize, padding: usize) -> Self {
-        Self { batch, channels, size, kernel: [kernel; 2], config: Conv2dConfig { padding, ..Default::default() } }
+    fn new(
+        batch: usize,
+        channels: [usize; 2],
+        size: [usize; 2],
+        kernel: usize,
+        padding: usize,
+    ) -> Self {
+        Self {
+            batch,
+            channels,
+            size,
+            kernel: [kernel; 2],
+            config: Conv2dConfig { padding, ..Default::default() },
+        }
     }
 
     fn inputs(self) -> [Tensor; 3] {
         let Self { batch, channels: [inputs, outputs], size, kernel, .. } = self;
-        [random((batch, inputs, size[0], size[1]), 1), random((outputs, inputs, kernel[0], kernel[1]), 2), random(outputs, 3)]
+        [
+            random((batch, inputs, size[0], size[1]), 1),
+            random((outputs, inputs, kernel[0], kernel[1]), 2),
+            random(outputs, 3),
+        ]
     }
 
     fn run(self, tensors: &[Tensor]) -> Tensor {
-        Conv2d::new(tensors[1].clone(), Some(tensors[2].clone()), self.config).forward(&tensors[0]).unwrap()
+        Conv2d::new(tensors[1].clone(), Some(tensors[2].clone()), self.config)
+            .forward(&tensors[0])
+            .unwrap()
     }
 
     fn reference(self, values: &[Vec<f64>]) -> Vec<f64> {
         let Self { batch, channels: [inputs, outputs], size, kernel, config } = self;
-        let [rows, columns] = [0, 1].map(|axis| (size[axis] + 2 * config.padding - kernel[axis]) / config.stride + 1);
+        let [rows, columns] =
+            [0, 1].map(|axis| (size[axis] + 2 * config.padding - kernel[axis]) / config.stride + 1);
         let pixel = |index: usize| {
             let (x, y) = (index % columns, index / columns % rows);
-            let (output, image) = (index / columns / rows % outputs, index / columns / rows / outputs);
+            let (output, image) =
+                (index / columns / rows % outputs, index / columns / rows / outputs);
             let mut sum = values[2][output];
             for input in 0..inputs {
                 for dy in 0..kernel[0] {
@@ -41,8 +61,10 @@ impl Case {
                         let y = (y * config.stride + dy).wrapping_sub(config.padding);
                         let x = (x * config.stride + dx).wrapping_sub(config.padding);
                         if y < size[0] && x < size[1] {
-                            sum += values[0][((image * inputs + input) * size[0] + y) * size[1] + x]
-                                * values[1][((output * inputs + input) * kernel[0] + dy) * kernel[1] + dx];
+                            sum += values[0]
+                                [((image * inputs + input) * size[0] + y) * size[1] + x]
+                                * values[1]
+                                    [((output * inputs + input) * kernel[0] + dy) * kernel[1] + dx];
                         }
                     }
                 }
@@ -54,7 +76,12 @@ impl Case {
 
     #[track_caller]
     fn check(self) {
-        check_against_reference(&self.inputs(), 2e-5, |tensors| self.run(tensors), |values| self.reference(values));
+        check_against_reference(
+            &self.inputs(),
+            2e-5,
+            |tensors| self.run(tensors),
+            |values| self.reference(values),
+        );
     }
 }
 
@@ -106,11 +133,17 @@ fn a_fused_relu_after_winograd_matches_the_reference() {
 }
 
 fn output_and_gradients(case: Case, tracked: [bool; 3]) -> Vec<Option<Vec<f64>>> {
-    let track = |(input, tracked): (Tensor, bool)| if tracked { Var::from_tensor(&input).unwrap().into_inner() } else { input };
+    let track = |(input, tracked): (Tensor, bool)| {
+        if tracked { Var::from_tensor(&input).unwrap().into_inner() } else { input }
+    };
     let inputs: Vec<_> = case.inputs().into_iter().zip(tracked).map(track).collect();
     let output = case.run(&inputs);
     let gradients = output.sqr().unwrap().sum_all().unwrap().backward().unwrap();
-    [Some(&output)].into_iter().chain(inputs.iter().map(|input| gradients.get(input))).map(|tensor| tensor.map(values)).collect()
+    [Some(&output)]
+        .into_iter()
+        .chain(inputs.iter().map(|input| gradients.get(input)))
+        .map(|tensor| tensor.map(values))
+        .collect()
 }
 
 #[test]
@@ -128,7 +161,8 @@ fn only_tracked_inputs_get_gradients_and_the_same_ones() {
 #[test]
 fn the_thread_count_changes_only_rounding() {
     let cases = [([15, 16], 7), ([32, 64], 5), ([128, 128], 3)];
-    for case in cases.map(|(channels, kernel)| Case::new(3, channels, [45, 38], kernel, kernel / 2)) {
+    for case in cases.map(|(channels, kernel)| Case::new(3, channels, [45, 38], kernel, kernel / 2))
+    {
         let [one, many] = [1, 13].map(|threads| {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
             pool.install(|| output_and_gradients(case, [true; 3]))
@@ -141,20 +175,31 @@ fn the_thread_count_changes_only_rounding() {
 
 #[test]
 fn strided_views_convolve_as_their_copies() {
-    let layer = Conv2d::new(random((3, 2, 3, 4), 1).transpose(0, 3).unwrap(), None, Conv2dConfig::default());
+    let layer = Conv2d::new(
+        random((3, 2, 3, 4), 1).transpose(0, 3).unwrap(),
+        None,
+        Conv2dConfig::default(),
+    );
     let view = random((3, 2, 8, 9), 2).narrow(0, 1, 2).unwrap().permute((0, 2, 3, 1)).unwrap();
     let copy = channels_last(&view.permute((0, 3, 1, 2)).unwrap()).unwrap();
-    let [from_view, from_copy] = [view, copy].map(|images| values(&layer.forward_channels_last(&images).unwrap()));
+    let [from_view, from_copy] =
+        [view, copy].map(|images| values(&layer.forward_channels_last(&images).unwrap()));
     assert_eq!(from_view, from_copy);
 }
 
 #[test]
 fn relu_keeps_nan_and_has_no_slope_at_zero() {
     let config = Conv2dConfig { activation: Activation::Relu, ..Default::default() };
-    let layer = Conv2d::new(Tensor::ones((1, 1, 1, 1), DType::F32, &Device::Cpu).unwrap(), None, config);
+    let layer =
+        Conv2d::new(Tensor::ones((1, 1, 1, 1), DType::F32, &Device::Cpu).unwrap(), None, config);
     let row = |values: [f32; 3]| Tensor::new(&[[[values]]], &Device::Cpu).unwrap();
-    assert_eq!(gradient_of_sum(&row([-1.0, 0.0, 1.0]), |x| layer.forward(x).unwrap()), [0.0, 0.0, 1.0]);
-    assert!(values(&layer.forward(&row([f32::NAN; 3])).unwrap()).iter().all(|value| value.is_nan()));
+    assert_eq!(
+        gradient_of_sum(&row([-1.0, 0.0, 1.0]), |x| layer.forward(x).unwrap()),
+        [0.0, 0.0, 1.0]
+    );
+    assert!(
+        values(&layer.forward(&row([f32::NAN; 3])).unwrap()).iter().all(|value| value.is_nan())
+    );
 }
 
 /// Stock candle fails here.
@@ -176,7 +221,9 @@ fn a_kernel_larger_than_its_image_works_when_padded_and_is_refused_when_not() {
 #[test]
 fn mismatched_shapes_are_named() {
     let (weight, images) = (random((4, 3, 3, 3), 1), random((1, 3, 8, 8), 2));
-    let layer = |bias, stride| Conv2d::new(weight.clone(), bias, Conv2dConfig { stride, ..Default::default() });
+    let layer = |bias, stride| {
+        Conv2d::new(weight.clone(), bias, Conv2dConfig { stride, ..Default::default() })
+    };
     assert_error(layer(None, 1).forward(&random((1, 2, 8, 8), 2)), &["3 channels"]);
     assert_error(layer(Some(random(5, 3)), 1).forward(&images), &["bias of [4]", "[5]"]);
     assert_error(layer(None, 0).forward(&images), &["stride 0"]);

@@ -6,8 +6,14 @@ use nextframe_testing::*;
 use proptest::prelude::*;
 
 /// Builds `[planes, rows, columns]` from a function of the position.
-fn image(planes: usize, [rows, columns]: [usize; 2], pixel: impl Fn(usize, usize, usize) -> f64) -> Vec<f64> {
-    (0..planes * rows * columns).map(|index| pixel(index / columns / rows, index / columns % rows, index % columns)).collect()
+fn image(
+    planes: usize,
+    [rows, columns]: [usize; 2],
+    pixel: impl Fn(usize, usize, usize) -> f64,
+) -> Vec<f64> {
+    (0..planes * rows * columns)
+        .map(|index| pixel(index / columns / rows, index / columns % rows, index % columns))
+        .collect()
 }
 
 fn dims() -> impl Strategy<Value = [usize; 4]> {
@@ -17,21 +23,39 @@ fn dims() -> impl Strategy<Value = [usize; 4]> {
 fn check_pooling(dims: [usize; 4], kernel: usize, stride: usize) {
     let [batch, channels, height, width] = dims;
     let pooled = |values: &[f64], reduce: &dyn Fn(Vec<f64>) -> f64| {
-        image(batch * channels, [height, width].map(|size| (size - kernel) / stride + 1), |plane, y, x| {
-            reduce(image(1, [kernel; 2], |_, dy, dx| values[(plane * height + y * stride + dy) * width + x * stride + dx]))
-        })
+        image(
+            batch * channels,
+            [height, width].map(|size| (size - kernel) / stride + 1),
+            |plane, y, x| {
+                reduce(image(1, [kernel; 2], |_, dy, dx| {
+                    values[(plane * height + y * stride + dy) * width + x * stride + dx]
+                }))
+            },
+        )
     };
     let inputs = [random(&dims, 1)];
     let mean = |window: Vec<f64>| window.iter().sum::<f64>() / window.len() as f64;
     let largest = |window: Vec<f64>| window.into_iter().fold(f64::MIN, f64::max);
-    check_against_reference(&inputs, 2e-6, |x| avg_pool2d(&x[0], kernel, stride).unwrap(), |x| pooled(&x[0], &mean));
-    check_against_reference(&inputs, 2e-6, |x| max_pool2d(&x[0], kernel, stride).unwrap(), |x| pooled(&x[0], &largest));
+    check_against_reference(
+        &inputs,
+        2e-6,
+        |x| avg_pool2d(&x[0], kernel, stride).unwrap(),
+        |x| pooled(&x[0], &mean),
+    );
+    check_against_reference(
+        &inputs,
+        2e-6,
+        |x| max_pool2d(&x[0], kernel, stride).unwrap(),
+        |x| pooled(&x[0], &largest),
+    );
 }
 
 fn check_resizing(dims: [usize; 4], size: [usize; 2]) {
     let [batch, channels, height, width] = dims;
     let nearest = |values: &[Vec<f64>]| {
-        image(batch * channels, size, |plane, y, x| values[0][(plane * height + y * height / size[0]) * width + x * width / size[1]])
+        image(batch * channels, size, |plane, y, x| {
+            values[0][(plane * height + y * height / size[0]) * width + x * width / size[1]]
+        })
     };
     let tent = |output: usize, outputs: usize, input: usize, inputs: usize| {
         let centre = (output as f64 + 0.5) * inputs as f64 / outputs as f64 - 0.5;
@@ -39,9 +63,18 @@ fn check_resizing(dims: [usize; 4], size: [usize; 2]) {
     };
     let bilinear = |values: &[Vec<f64>]| {
         image(batch * channels, size, |plane, y, x| {
-            let rows = (0..height).map(|row| (row, tent(y, size[0], row, height))).filter(|(_, weight)| *weight > 0.0);
-            let pixels = rows.flat_map(|(row, weight)| (0..width).map(move |column| (row, column, weight)));
-            pixels.map(|(row, column, weight)| weight * tent(x, size[1], column, width) * values[0][(plane * height + row) * width + column]).sum()
+            let rows = (0..height)
+                .map(|row| (row, tent(y, size[0], row, height)))
+                .filter(|(_, weight)| *weight > 0.0);
+            let pixels =
+                rows.flat_map(|(row, weight)| (0..width).map(move |column| (row, column, weight)));
+            pixels
+                .map(|(row, column, weight)| {
+                    weight
+                        * tent(x, size[1], column, width)
+                        * values[0][(plane * height + row) * width + column]
+                })
+                .sum()
         })
     };
     let run = |mode| move |x: &[Tensor]| resize(&x[0], size[0], size[1], mode).unwrap();
@@ -57,11 +90,13 @@ fn check_warp(dims: [usize; 4], reach: f32) {
     };
     let reference = |values: &[Vec<f64>]| {
         image(batch * channels, [height, width], |plane, y, x| {
-            let shift = |axis: usize| values[1][((plane / channels * 2 + axis) * height + y) * width + x];
+            let shift =
+                |axis: usize| values[1][((plane / channels * 2 + axis) * height + y) * width + x];
             let (x, y) = (x as f64 + shift(0), y as f64 + shift(1));
             let taps = image(1, [4, 4], |_, dy, dx| {
                 let (column, row) = (x.floor() + dx as f64 - 1.0, y.floor() + dy as f64 - 1.0);
-                let index = (plane * height + (row as usize).min(height - 1)) * width + (column as usize).min(width - 1);
+                let index = (plane * height + (row as usize).min(height - 1)) * width
+                    + (column as usize).min(width - 1);
                 keys(x - column) * keys(y - row) * values[0][index]
             });
             taps.iter().sum()
@@ -73,11 +108,23 @@ fn check_warp(dims: [usize; 4], reach: f32) {
 
 fn check_layouts(dims: [usize; 4]) {
     let transposed = |values: &[f64], [rows, columns]: [usize; 2]| {
-        image(dims[0], [columns, rows], |image, column, row| values[(image * rows + row) * columns + column])
+        image(dims[0], [columns, rows], |image, column, row| {
+            values[(image * rows + row) * columns + column]
+        })
     };
     let inputs = [random(&dims, 1)];
-    check_against_reference(&inputs, 0.0, |x| channels_last(&x[0]).unwrap(), |x| transposed(&x[0], [dims[1], dims[2] * dims[3]]));
-    check_against_reference(&inputs, 0.0, |x| channels_first(&x[0]).unwrap(), |x| transposed(&x[0], [dims[1] * dims[2], dims[3]]));
+    check_against_reference(
+        &inputs,
+        0.0,
+        |x| channels_last(&x[0]).unwrap(),
+        |x| transposed(&x[0], [dims[1], dims[2] * dims[3]]),
+    );
+    check_against_reference(
+        &inputs,
+        0.0,
+        |x| channels_first(&x[0]).unwrap(),
+        |x| transposed(&x[0], [dims[1] * dims[2], dims[3]]),
+    );
 }
 
 proptest! {
@@ -116,7 +163,12 @@ fn images_split_over_many_tasks_match_the_reference() {
 #[test]
 fn tanh_matches_the_reference() {
     let inputs = [uniform(40_003, -6.0, 6.0, 1)];
-    check_against_reference(&inputs, 1e-6, |x| tanh(&x[0]).unwrap(), |x| x[0].iter().map(|x| x.tanh()).collect());
+    check_against_reference(
+        &inputs,
+        1e-6,
+        |x| tanh(&x[0]).unwrap(),
+        |x| x[0].iter().map(|x| x.tanh()).collect(),
+    );
 }
 
 #[test]
@@ -125,7 +177,11 @@ fn warping_by_nothing_is_exact_and_by_a_wild_flow_reads_the_border() {
     assert_eq!(values(&warp(&images, &flow).unwrap()), values(&images));
     let far = values(&warp(&images, &(&flow + 1e30).unwrap()).unwrap());
     assert_eq!(far[..35], [values(&images)[34]; 35]);
-    assert!(values(&warp(&images, &(flow + f64::NAN).unwrap()).unwrap()).iter().all(|value| value.is_nan()));
+    assert!(
+        values(&warp(&images, &(flow + f64::NAN).unwrap()).unwrap())
+            .iter()
+            .all(|value| value.is_nan())
+    );
 }
 
 #[test]

@@ -37,7 +37,9 @@ impl Adversarial {
 
     fn against(&self, scales: &[Tensor], label: f32) -> Result<Tensor> {
         let loss = BceWithLogits::new().reduction(self.reduction);
-        let of_scale = |logits: &Tensor| loss.forward(logits, &Tensor::full(label, logits.shape(), logits.device())?);
+        let of_scale = |logits: &Tensor| {
+            loss.forward(logits, &Tensor::full(label, logits.shape(), logits.device())?)
+        };
         sum("adversarial loss", scales.iter().map(of_scale))
     }
 }
@@ -73,7 +75,14 @@ pub struct Combined {
 
 impl Default for Combined {
     fn default() -> Self {
-        Self { lambda_adv: 0.05, lambda_p: 1.0, lambda_gdl: 1.0, p: 1.0, alpha: 1, reduction: Reduction::Mean }
+        Self {
+            lambda_adv: 0.05,
+            lambda_p: 1.0,
+            lambda_gdl: 1.0,
+            p: 1.0,
+            alpha: 1,
+            reduction: Reduction::Mean,
+        }
     }
 }
 
@@ -93,26 +102,49 @@ pub struct Terms {
 impl Combined {
     /// Takes one prediction and one target per scale, and the discriminator's logits for those
     /// predictions if there is a discriminator.
-    pub fn forward(&self, predictions: &[Tensor], targets: &[Tensor], fake_logits: Option<&[Tensor]>) -> Result<Terms> {
+    pub fn forward(
+        &self,
+        predictions: &[Tensor],
+        targets: &[Tensor],
+        fake_logits: Option<&[Tensor]>,
+    ) -> Result<Terms> {
         const OP: &str = "combined loss";
         check_weight("lambda_adv", self.lambda_adv)?;
         check_scales(OP, ("predicted", predictions), ("target", targets))?;
-        let pixels = LpGdl::weighted(self.lambda_p, self.p, self.lambda_gdl, self.alpha)?.reduction(self.reduction);
-        let scales = predictions.iter().zip(targets).map(|(prediction, target)| pixels.forward_with_terms(prediction, target));
+        let pixels = LpGdl::weighted(self.lambda_p, self.p, self.lambda_gdl, self.alpha)?
+            .reduction(self.reduction);
+        let scales = predictions
+            .iter()
+            .zip(targets)
+            .map(|(prediction, target)| pixels.forward_with_terms(prediction, target));
         let scales = scales.collect::<Result<Vec<_>>>()?;
         let term = |index: usize| sum(OP, scales.iter().map(|(_, terms)| Ok(terms[index].clone())));
         let mut total = sum(OP, scales.iter().map(|(total, _)| Ok(total.clone())))?;
-        let adversarial = fake_logits.map(|logits| Adversarial { reduction: self.reduction }.generator(logits)).transpose()?;
+        let adversarial = fake_logits
+            .map(|logits| Adversarial { reduction: self.reduction }.generator(logits))
+            .transpose()?;
         if let Some(adversarial) = adversarial.as_ref().filter(|_| self.lambda_adv > 0.0) {
             total = (&total + (adversarial.to_dtype(total.dtype())? * self.lambda_adv)?)?;
         }
-        Ok(Terms { total, lp: term(0)?, gdl: term(1)?, adversarial: adversarial.map(|term| term.detach()) })
+        Ok(Terms {
+            total,
+            lp: term(0)?,
+            gdl: term(1)?,
+            adversarial: adversarial.map(|term| term.detach()),
+        })
     }
 }
 
-fn check_scales(op: &'static str, (a_name, a): (&str, &[Tensor]), (b_name, b): (&str, &[Tensor])) -> Result<()> {
+fn check_scales(
+    op: &'static str,
+    (a_name, a): (&str, &[Tensor]),
+    (b_name, b): (&str, &[Tensor]),
+) -> Result<()> {
     if a.len() != b.len() {
-        return Err(Error::argument(op, format!("got {} {a_name} scales but {} {b_name} ones", a.len(), b.len())));
+        return Err(Error::argument(
+            op,
+            format!("got {} {a_name} scales but {} {b_name} ones", a.len(), b.len()),
+        ));
     }
     Ok(())
 }

@@ -35,14 +35,21 @@ impl SimdOp for CrossEntropy<'_> {
             // The odds against the likelier class, and how much of the target is the other one.
             let odds = Exp::apply(isa, ops.neg(size));
             let wrong = ops.select(ops.sub(ops.one(), target), target, positive);
-            sum.add(chunk.trim(weigh(isa, ops.mul_add(size, wrong, Ln1p::apply(isa, odds)), weight)));
+            sum.add(chunk.trim(weigh(
+                isa,
+                ops.mul_add(size, wrong, Ln1p::apply(isa, odds)),
+                weight,
+            )));
             if let Some(gradient) = &mut self.gradient {
                 let if_positive = match gradient.of {
                     Argument::Prediction => ops.sub(wrong, ops.div(odds, ops.add(ops.one(), odds))),
                     Argument::Target => ops.neg(size),
                 };
                 let slope = ops.select(if_positive, ops.neg(if_positive), positive);
-                chunk.store(ops.mul(ops.splat(gradient.scale), weigh(isa, slope, weight)), gradient.rows);
+                chunk.store(
+                    ops.mul(ops.splat(gradient.scale), weigh(isa, slope, weight)),
+                    gradient.rows,
+                );
             }
         }
         sum.total()

@@ -22,7 +22,9 @@ impl SimdOp for Differences<'_> {
         let (lp, gdl) = (self.lp.map(|term| term.power), self.gdl.map(|term| term.power));
         // The usual losses get loops of their own, with every choice made at compile time.
         match (lp, gdl, self.band.weights) {
-            (Some(Power::One), Some(Power::One), None) => self.run(isa, Some(Power::One), Some(Power::One), None),
+            (Some(Power::One), Some(Power::One), None) => {
+                self.run(isa, Some(Power::One), Some(Power::One), None)
+            }
             (None, Some(Power::One), None) => self.run(isa, None, Some(Power::One), None),
             (lp, gdl, weights) => self.run(isa, lp, gdl, weights),
         }
@@ -69,7 +71,8 @@ impl<I: Isa> Pixels<I> {
     /// The lp term, and its slope for the prediction.
     #[inline(always)]
     fn lp(self, isa: I, power: Power) -> (I::F32, I::F32) {
-        let (value, slope) = power.value_and_slope(isa, isa.f32().sub(self.prediction, self.target));
+        let (value, slope) =
+            power.value_and_slope(isa, isa.f32().sub(self.prediction, self.target));
         (weigh(isa, value, self.weight), weigh(isa, slope, self.weight))
     }
 
@@ -77,13 +80,15 @@ impl<I: Isa> Pixels<I> {
     #[inline(always)]
     fn gdl(self, isa: I, next: Self, power: Power) -> (I::F32, I::F32) {
         let ops = isa.f32();
-        let (predicted, wanted) = (ops.sub(next.prediction, self.prediction), ops.sub(next.target, self.target));
+        let (predicted, wanted) =
+            (ops.sub(next.prediction, self.prediction), ops.sub(next.target, self.target));
         let mut excess = ops.sub(ops.abs(predicted), ops.abs(wanted));
         let tied = ops.eq(excess, ops.zero());
         if power == Power::One && isa.m32().any(tied) {
             // Edges that only round to the same size still have a slope of ±1. In frames made from
             // bytes, many do.
-            let predicted_rest = times_sign(isa, rounding(isa, next.prediction, self.prediction), predicted);
+            let predicted_rest =
+                times_sign(isa, rounding(isa, next.prediction, self.prediction), predicted);
             let wanted_rest = times_sign(isa, rounding(isa, next.target, self.target), wanted);
             excess = ops.select(ops.sub(predicted_rest, wanted_rest), excess, tied);
         }
@@ -107,11 +112,19 @@ fn rounding<I: Isa>(isa: I, a: I::F32, b: I::F32) -> I::F32 {
 
 impl Differences<'_> {
     #[inline(always)]
-    fn run<I: Isa>(self, isa: I, lp: Option<Power>, gdl: Option<Power>, weights: Option<&[f32]>) -> Sums {
-        let (ops, Band { prediction, target, width, rows_above, rows, .. }) = (isa.f32(), self.band);
+    fn run<I: Isa>(
+        self,
+        isa: I,
+        lp: Option<Power>,
+        gdl: Option<Power>,
+        weights: Option<&[f32]>,
+    ) -> Sums {
+        let (ops, Band { prediction, target, width, rows_above, rows, .. }) =
+            (isa.f32(), self.band);
         let all = Line { prediction, target, weights };
         let scale = self.gradient.as_ref().map_or(0.0, |gradient| gradient.scale);
-        let [lp_scale, gdl_scale] = [self.lp, self.gdl].map(|term| term.map_or(0.0, |term| scale * term.weight as f32));
+        let [lp_scale, gdl_scale] =
+            [self.lp, self.gdl].map(|term| term.map_or(0.0, |term| scale * term.weight as f32));
         let (lp_scale, gdl_scale) = (ops.splat(lp_scale), ops.splat(gdl_scale));
         let mut gradient = self.gradient.map(|gradient| gradient.rows);
         let (mut lp_sum, mut gdl_sum) = (Sum::new(isa), Sum::new(isa));
@@ -148,7 +161,8 @@ impl Differences<'_> {
             }
             let row = all.part(start, width);
             let below = (start + width < prediction.len()).then(|| all.part(start + width, width));
-            let mut gradient = gradient.as_mut().map(|gradient| &mut gradient[y * width..][..width]);
+            let mut gradient =
+                gradient.as_mut().map(|gradient| &mut gradient[y * width..][..width]);
             for chunk in pixels {
                 let here = row.load(chunk);
                 let (value, down) = match below {

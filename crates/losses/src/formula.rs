@@ -75,14 +75,17 @@ impl Formula {
     /// What each of the [`Sums`] is multiplied by.
     pub fn weights(&self) -> [f64; 2] {
         match self {
-            Self::Differences { lp, gdl } => [lp, gdl].map(|term| term.map_or(0.0, |term| term.weight)),
+            Self::Differences { lp, gdl } => {
+                [lp, gdl].map(|term| term.map_or(0.0, |term| term.weight))
+            }
             _ => [1.0, 0.0],
         }
     }
 
     pub fn run(&self, mut band: Band, gradient: Option<Gradient>) -> Sums {
         let is_symmetric = !matches!(self, Self::CrossEntropy);
-        if is_symmetric && gradient.as_ref().is_some_and(|gradient| gradient.of == Argument::Target) {
+        if is_symmetric && gradient.as_ref().is_some_and(|gradient| gradient.of == Argument::Target)
+        {
             std::mem::swap(&mut band.prediction, &mut band.target);
         }
         match *self {

@@ -37,11 +37,19 @@ impl Job {
         let planes_per_part = self.prediction.elem_count() / (self.parts * height * width);
         (rows.start / height..rows.end.div_ceil(height)).map(move |plane| {
             let top = plane * height;
-            (plane / planes_per_part, plane, rows.start.saturating_sub(top)..height.min(rows.end - top))
+            (
+                plane / planes_per_part,
+                plane,
+                rows.start.saturating_sub(top)..height.min(rows.end - top),
+            )
         })
     }
 
-    fn run_task(&self, rows: Range<usize>, mut gradient: Option<(Argument, &[f64], &mut [f32])>) -> TaskSums {
+    fn run_task(
+        &self,
+        rows: Range<usize>,
+        mut gradient: Option<(Argument, &[f64], &mut [f32])>,
+    ) -> TaskSums {
         let ([height, width], reach) = (self.size(), self.formula.reach());
         let run_band = |(part, plane, own): (usize, usize, Range<usize>)| {
             let rows = own.start.saturating_sub(reach)..height.min(own.end + reach);
@@ -57,16 +65,29 @@ impl Job {
                 rows: own.len(),
             };
             let gradient = gradient.as_mut().and_then(|(of, scales, rest)| {
-                Some(Gradient { of: *of, scale: scales[part] as f32, rows: rest.split_off_mut(..own.len() * width)? })
+                Some(Gradient {
+                    of: *of,
+                    scale: scales[part] as f32,
+                    rows: rest.split_off_mut(..own.len() * width)?,
+                })
             });
             Ok((part, self.formula.run(band, gradient)))
         };
         self.bands(rows).map(run_band).collect()
     }
 
-    fn run_tasks(&self, task: impl Fn(Range<usize>) -> TaskSums + Sync + Send) -> Result<Vec<Sums>> {
+    fn run_tasks(
+        &self,
+        task: impl Fn(Range<usize>) -> TaskSums + Sync + Send,
+    ) -> Result<Vec<Sums>> {
         let (rows, step) = (self.prediction.elem_count() / self.size()[1], self.task_rows());
-        self.add_up((0..rows).into_par_iter().step_by(step).map(|first| task(first..rows.min(first + step))).collect())
+        self.add_up(
+            (0..rows)
+                .into_par_iter()
+                .step_by(step)
+                .map(|first| task(first..rows.min(first + step)))
+                .collect(),
+        )
     }
 
     fn add_up(&self, tasks: Vec<TaskSums>) -> Result<Vec<Sums>> {
@@ -87,9 +108,16 @@ impl Job {
     /// Each part's sums, and the gradient of their weighted total, each part times its scale.
     pub fn sums_and_gradient(&self, of: Argument, scales: &[f64]) -> Result<(Vec<Sums>, Vec<f32>)> {
         let width = self.size()[1];
-        let (gradient, tasks) = cpu::fill_chunks(self.prediction.elem_count(), self.task_rows() * width, |start, chunk| {
-            self.run_task(start / width..(start + chunk.len()) / width, Some((of, scales, chunk)))
-        });
+        let (gradient, tasks) = cpu::fill_chunks(
+            self.prediction.elem_count(),
+            self.task_rows() * width,
+            |start, chunk| {
+                self.run_task(
+                    start / width..(start + chunk.len()) / width,
+                    Some((of, scales, chunk)),
+                )
+            },
+        );
         Ok((self.add_up(tasks)?, gradient))
     }
 
@@ -98,13 +126,21 @@ impl Job {
         let ([height, width], margin) = (self.size(), self.formula.margin());
         let Some(weights) = &self.weights else {
             let planes = self.prediction.elem_count() / (self.parts * height * width);
-            return Ok(vec![(planes * (height - 2 * margin) * (width - 2 * margin)) as f64; self.parts]);
+            return Ok(vec![
+                (planes * (height - 2 * margin) * (width - 2 * margin)) as f64;
+                self.parts
+            ]);
         };
         let sum_band = |(part, plane, rows): (usize, usize, Range<usize>)| {
             let first = rows.start.max(margin);
-            let weights = cpu::read_rows(weights, plane, first..rows.end.min(height - margin).max(first))?;
+            let weights =
+                cpu::read_rows(weights, plane, first..rows.end.min(height - margin).max(first))?;
             Ok((part, [cpu::sum_inside(&weights, width, margin), 0.0]))
         };
-        Ok(self.run_tasks(|rows| self.bands(rows).map(sum_band).collect())?.iter().map(|sums| sums[0]).collect())
+        Ok(self
+            .run_tasks(|rows| self.bands(rows).map(sum_band).collect())?
+            .iter()
+            .map(|sums| sums[0])
+            .collect())
     }
 }

@@ -48,7 +48,10 @@ fn penalty(weight: f64, exponent: f64) -> Option<Penalty> {
 
 fn lp_penalty(weight: f64, p: f64) -> Result<Option<Penalty>> {
     if !(p >= 1.0 && p.is_finite()) {
-        return Err(Error::argument("lp loss", format!("p must be a finite number of at least 1, got {p}")));
+        return Err(Error::argument(
+            "lp loss",
+            format!("p must be a finite number of at least 1, got {p}"),
+        ));
     }
     Ok(penalty(weight, p))
 }
@@ -62,7 +65,10 @@ fn gdl_penalty(weight: f64, alpha: u32) -> Result<Option<Penalty>> {
 
 pub(crate) fn check_weight(name: &str, weight: f64) -> Result<()> {
     if !(weight >= 0.0 && weight.is_finite()) {
-        return Err(Error::argument("loss", format!("{name} must be finite and not negative, got {weight}")));
+        return Err(Error::argument(
+            "loss",
+            format!("{name} must be finite and not negative, got {weight}"),
+        ));
     }
     Ok(())
 }
@@ -114,7 +120,10 @@ impl LpGdl {
     pub fn weighted(lambda_p: f64, p: f64, lambda_gdl: f64, alpha: u32) -> Result<Self> {
         check_weight("lambda_p", lambda_p)?;
         check_weight("lambda_gdl", lambda_gdl)?;
-        Ok(Self::of(Formula::Differences { lp: lp_penalty(lambda_p, p)?, gdl: gdl_penalty(lambda_gdl, alpha)? }))
+        Ok(Self::of(Formula::Differences {
+            lp: lp_penalty(lambda_p, p)?,
+            gdl: gdl_penalty(lambda_gdl, alpha)?,
+        }))
     }
 }
 
@@ -135,7 +144,10 @@ impl SsimLoss {
     /// For pixels that span `range`: 1 for `[0, 1]`, 255 for `[0, 255]`.
     pub fn new(range: f64) -> Result<Self> {
         if !(range > 0.0 && (range as f32).is_normal()) {
-            return Err(Error::argument("SSIM loss", format!("the data range must be positive and finite, got {range}")));
+            return Err(Error::argument(
+                "SSIM loss",
+                format!("the data range must be positive and finite, got {range}"),
+            ));
         }
         Ok(Self::of(Formula::Ssim { range }))
     }

@@ -78,23 +78,37 @@ impl<Kind> Loss<Kind> {
     /// The loss and its gradient for the prediction, from one pass that builds no graph.
     ///
     /// With [`Reduction::PerSample`], it is the gradient of the sum of the samples' values.
-    pub fn value_and_gradient(&self, prediction: &Tensor, target: &Tensor) -> Result<(Tensor, Tensor)> {
+    pub fn value_and_gradient(
+        &self,
+        prediction: &Tensor,
+        target: &Tensor,
+    ) -> Result<(Tensor, Tensor)> {
         let weights = self.check(prediction, target)?;
         if !is_fused(prediction, target) {
             let prediction = Var::from_tensor(&prediction.detach())?;
             let value = self.forward(&prediction, &target.detach())?;
-            let gradient = value.backward()?.remove(&prediction).map_or_else(|| prediction.zeros_like(), Ok)?;
+            let gradient = value
+                .backward()?
+                .remove(&prediction)
+                .map_or_else(|| prediction.zeros_like(), Ok)?;
             return Ok((value.detach(), gradient.detach()));
         }
         let job = self.job(prediction, target, weights)?;
         let scales = self.scales(&job)?;
         let (sums, gradient) = job.sums_and_gradient(Argument::Prediction, &scales)?;
-        let value = cpu::tensor(reduce(&sums, self.formula.weights(), &scales), self.value_shape(prediction))?;
+        let value = cpu::tensor(
+            reduce(&sums, self.formula.weights(), &scales),
+            self.value_shape(prediction),
+        )?;
         Ok((value, cpu::tensor(gradient, prediction.shape())?.to_dtype(prediction.dtype())?))
     }
 
     /// The loss, and its two terms before their weights, untracked.
-    pub(crate) fn forward_with_terms(&self, prediction: &Tensor, target: &Tensor) -> Result<(Tensor, [Tensor; 2])> {
+    pub(crate) fn forward_with_terms(
+        &self,
+        prediction: &Tensor,
+        target: &Tensor,
+    ) -> Result<(Tensor, [Tensor; 2])> {
         let weights = self.check(prediction, target)?;
         let shape = self.value_shape(prediction);
         if !is_fused(prediction, target) {
@@ -103,60 +117,126 @@ impl<Kind> Loss<Kind> {
         let job = self.job(prediction, target, weights)?;
         let (sums, scales) = (job.sums()?, self.scales(&job)?);
         let term = |weights| cpu::tensor(reduce(&sums, weights, &scales), shape);
-        let (terms, value) = ([term([1.0, 0.0])?, term([0.0, 1.0])?], reduce(&sums, self.formula.weights(), &scales));
+        let (terms, value) = (
+            [term([1.0, 0.0])?, term([0.0, 1.0])?],
+            reduce(&sums, self.formula.weights(), &scales),
+        );
         let backward = move |inputs: [&Tensor; 2], _: &Tensor, upstream: &Tensor| {
-            let scales: Vec<_> = scales.iter().zip(cpu::read(upstream)?.iter()).map(|(a, b)| a * f64::from(*b)).collect();
+            let scales: Vec<_> = scales
+                .iter()
+                .zip(cpu::read(upstream)?.iter())
+                .map(|(a, b)| a * f64::from(*b))
+                .collect();
             let gradient = |of, input: &Tensor| {
-                let compute = || cpu::tensor(job.sums_and_gradient(of, &scales)?.1, input.shape())?.to_dtype(input.dtype());
+                let compute = || {
+                    cpu::tensor(job.sums_and_gradient(of, &scales)?.1, input.shape())?
+                        .to_dtype(input.dtype())
+                };
                 input.track_op().then(compute).transpose()
             };
             Ok([gradient(Argument::Prediction, inputs[0])?, gradient(Argument::Target, inputs[1])?])
         };
-        Ok((cpu::attach_backward(self.formula.name(), [prediction, target], value, shape, backward)?, terms))
+        Ok((
+            cpu::attach_backward(
+                self.formula.name(),
+                [prediction, target],
+                value,
+                shape,
+                backward,
+            )?,
+            terms,
+        ))
     }
 
-    fn plain(&self, prediction: &Tensor, target: &Tensor, weights: Option<&Tensor>, shape: &[usize]) -> Result<(Tensor, [Tensor; 2])> {
+    fn plain(
+        &self,
+        prediction: &Tensor,
+        target: &Tensor,
+        weights: Option<&Tensor>,
+        shape: &[usize],
+    ) -> Result<(Tensor, [Tensor; 2])> {
         let dtype = if has_f64(prediction, target) { DType::F64 } else { DType::F32 };
         let (prediction, target) = (prediction.to_dtype(dtype)?, target.to_dtype(dtype)?);
-        let (sums, counts) = plain::sums(&self.formula, &prediction, &target, weights, shape.iter().product())?;
+        let (sums, counts) =
+            plain::sums(&self.formula, &prediction, &target, weights, shape.iter().product())?;
         let ones = counts.ones_like()?;
-        let counts = if self.reduction == Reduction::Sum { ones } else { counts.gt(0.0)?.where_cond(&counts, &ones)? };
+        let counts = if self.reduction == Reduction::Sum {
+            ones
+        } else {
+            counts.gt(0.0)?.where_cond(&counts, &ones)?
+        };
         let [first, second] = sums.map(|sum| (sum / &counts)?.reshape(shape));
         let ([first, second], weights) = ([first?, second?], self.formula.weights());
         // As tensors, because candle's backward pass panics behind a multiplication by the number 0.
         let times = |term: &Tensor, weight: f64| term * (term.ones_like()? * weight)?;
-        Ok(((times(&first, weights[0])? + times(&second, weights[1])?)?, [first.detach(), second.detach()]))
+        Ok((
+            (times(&first, weights[0])? + times(&second, weights[1])?)?,
+            [first.detach(), second.detach()],
+        ))
     }
 
     /// Checks the arguments, and returns the weights broadcast to their shape.
     fn check(&self, prediction: &Tensor, target: &Tensor) -> Result<Option<Tensor>> {
         let (op, dims) = (self.formula.name(), prediction.dims());
         if target.dims() != dims {
-            return Err(Error::shape(op, format!("a target of the prediction's shape {dims:?}"), target));
+            return Err(Error::shape(
+                op,
+                format!("a target of the prediction's shape {dims:?}"),
+                target,
+            ));
         }
-        if let Some(integers) = [prediction, target].into_iter().find(|tensor| !tensor.dtype().is_float()) {
-            return Err(Error::argument(op, format!("expected floats, got {:?}; convert and scale them first", integers.dtype())));
+        if let Some(integers) =
+            [prediction, target].into_iter().find(|tensor| !tensor.dtype().is_float())
+        {
+            return Err(Error::argument(
+                op,
+                format!(
+                    "expected floats, got {:?}; convert and scale them first",
+                    integers.dtype()
+                ),
+            ));
         }
-        if [target].into_iter().chain(&self.weights).any(|other| !other.device().same_device(prediction.device())) {
-            return Err(Error::argument(op, "the prediction, target and weights must be on one device"));
+        if [target]
+            .into_iter()
+            .chain(&self.weights)
+            .any(|other| !other.device().same_device(prediction.device()))
+        {
+            return Err(Error::argument(
+                op,
+                "the prediction, target and weights must be on one device",
+            ));
         }
-        if prediction.elem_count() == 0 || (self.reduction == Reduction::PerSample && dims.is_empty()) {
+        if prediction.elem_count() == 0
+            || (self.reduction == Reduction::PerSample && dims.is_empty())
+        {
             return Err(Error::shape(op, "at least one sample and one element", prediction));
         }
         if self.formula.reach() > 0 {
             let side = 2 * self.formula.margin() + 1;
             if !matches!(dims.len(), 4 | 5) {
-                return Err(Error::shape(op, "[batch, channel, height, width], with or without time after batch", prediction));
+                return Err(Error::shape(
+                    op,
+                    "[batch, channel, height, width], with or without time after batch",
+                    prediction,
+                ));
             }
             if dims[dims.len() - 2..].iter().any(|&size| size < side) {
-                return Err(Error::shape(op, format!("images no smaller than the {side}x{side} window"), prediction));
+                return Err(Error::shape(
+                    op,
+                    format!("images no smaller than the {side}x{side} window"),
+                    prediction,
+                ));
             }
         }
         let Some(weights) = &self.weights else { return Ok(None) };
         // Fewer axes are refused: [batch, height, width] would line up with the channels.
         match weights.broadcast_as(dims) {
             Ok(broadcast) if weights.rank() == dims.len() => Ok(Some(broadcast)),
-            _ => Err(Error::shape(op, format!("weights of shape {dims:?}, in which any size may be 1"), weights)),
+            _ => Err(Error::shape(
+                op,
+                format!("weights of shape {dims:?}, in which any size may be 1"),
+                weights,
+            )),
         }
     }
 
@@ -168,7 +248,8 @@ impl<Kind> Loss<Kind> {
         let sample_axes = self.value_shape(prediction).len();
         // The kernels want planes, and a plane must not span samples that are reduced separately.
         let as_planes = |tensor: &Tensor| {
-            (tensor.rank()..sample_axes + 2).try_fold(tensor.detach(), |tensor, axis| tensor.unsqueeze(axis))
+            (tensor.rank()..sample_axes + 2)
+                .try_fold(tensor.detach(), |tensor, axis| tensor.unsqueeze(axis))
         };
         Ok(Job {
             formula: self.formula,
@@ -184,7 +265,11 @@ impl<Kind> Loss<Kind> {
         if self.reduction == Reduction::Sum {
             return Ok(vec![1.0]);
         }
-        Ok(job.counts()?.into_iter().map(|count| if count == 0.0 { 0.0 } else { count.recip() }).collect())
+        Ok(job
+            .counts()?
+            .into_iter()
+            .map(|count| if count == 0.0 { 0.0 } else { count.recip() })
+            .collect())
     }
 }
 
@@ -197,5 +282,8 @@ fn is_fused(prediction: &Tensor, target: &Tensor) -> bool {
 }
 
 fn reduce(sums: &[Sums], weights: [f64; 2], scales: &[f64]) -> Vec<f32> {
-    sums.iter().zip(scales).map(|(sums, scale)| ((weights[0] * sums[0] + weights[1] * sums[1]) * scale) as f32).collect()
+    sums.iter()
+        .zip(scales)
+        .map(|(sums, scale)| ((weights[0] * sums[0] + weights[1] * sums[1]) * scale) as f32)
+        .collect()
 }

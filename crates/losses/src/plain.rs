@@ -16,7 +16,8 @@ pub(crate) fn sums(
     weights: Option<&Tensor>,
     parts: usize,
 ) -> Result<([Tensor; 2], Tensor)> {
-    let weights = weights.map_or_else(|| prediction.ones_like(), |weights| weights.to_dtype(prediction.dtype()))?;
+    let weights = weights
+        .map_or_else(|| prediction.ones_like(), |weights| weights.to_dtype(prediction.dtype()))?;
     let total = |values: &Tensor| values.reshape((parts, ()))?.sum(1);
     let weighted = |terms: Tensor, weights: &Tensor| total(&(terms * weights)?);
     // Blanking the inputs, not the terms, keeps a NaN under the mask out of the gradient too.
@@ -32,8 +33,13 @@ pub(crate) fn sums(
             for (gdl, axis) in gdl.iter().flat_map(|gdl| [(gdl, D::Minus2), (gdl, D::Minus1)]) {
                 let len = prediction.dim(axis)? - 1;
                 if len > 0 {
-                    let edges = |x: &Tensor| Ok::<_, candle_core::Error>(abs(&(x.narrow(axis, 1, len)? - x.narrow(axis, 0, len)?)?)?);
-                    let pair_weights = weights.narrow(axis, 1, len)?.minimum(&weights.narrow(axis, 0, len)?)?;
+                    let edges = |x: &Tensor| {
+                        Ok::<_, candle_core::Error>(abs(
+                            &(x.narrow(axis, 1, len)? - x.narrow(axis, 0, len)?)?
+                        )?)
+                    };
+                    let pair_weights =
+                        weights.narrow(axis, 1, len)?.minimum(&weights.narrow(axis, 0, len)?)?;
                     let terms = power(&(edges(&prediction)? - edges(&target)?)?, gdl.power)?;
                     sums[1] = (&sums[1] + weighted(terms, &pair_weights)?)?;
                 }
@@ -43,9 +49,12 @@ pub(crate) fn sums(
                 sums[1] = weighted((prediction - target)?, &weights.zeros_like()?)?;
             }
         }
-        Formula::CrossEntropy => sums[0] = weighted(cross_entropy(&blank(prediction)?, &blank(target)?)?, &weights)?,
+        Formula::CrossEntropy => {
+            sums[0] = weighted(cross_entropy(&blank(prediction)?, &blank(target)?)?, &weights)?
+        }
         Formula::Ssim { range } => {
-            let (margin, terms) = (formula.margin(), dissimilarity(&(prediction / *range)?, &(target / *range)?)?);
+            let (margin, terms) =
+                (formula.margin(), dissimilarity(&(prediction / *range)?, &(target / *range)?)?);
             let centres = weights.narrow(D::Minus2, margin, terms.dim(D::Minus2)?)?;
             let centres = centres.narrow(D::Minus1, margin, terms.dim(D::Minus1)?)?;
             sums[0] = weighted(terms, &centres)?;
@@ -84,7 +93,9 @@ fn dissimilarity(a: &Tensor, b: &Tensor) -> Result<Tensor> {
         [D::Minus2, D::Minus1].into_iter().try_fold(x.clone(), |x, axis| {
             let len = x.dim(axis)? + 1 - taps.len();
             let zeros = x.narrow(axis, 0, len)?.zeros_like()?;
-            taps.iter().enumerate().try_fold(zeros, |sum, (at, tap)| sum + (x.narrow(axis, at, len)? * *tap)?)
+            taps.iter()
+                .enumerate()
+                .try_fold(zeros, |sum, (at, tap)| sum + (x.narrow(axis, at, len)? * *tap)?)
         })
     };
     let moments = |x: Tensor| {

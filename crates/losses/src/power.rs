@@ -46,9 +46,14 @@ impl Power {
                 }
                 product
             }
-            Self::Real(exponent) => Exp::apply(isa, ops.mul(ops.splat((exponent - 1.0) as f32), Ln::apply(isa, size))),
+            Self::Real(exponent) => {
+                Exp::apply(isa, ops.mul(ops.splat((exponent - 1.0) as f32), Ln::apply(isa, size)))
+            }
         };
-        (ops.mul(one_lower, size), times_sign(isa, ops.mul(ops.splat(self.exponent() as f32), one_lower), x))
+        (
+            ops.mul(one_lower, size),
+            times_sign(isa, ops.mul(ops.splat(self.exponent() as f32), one_lower), x),
+        )
     }
 }
 

@@ -77,7 +77,9 @@ impl Frames<'_> {
     /// These frames on the CPU, repeated to fill `shape`, if they can be.
     pub(crate) fn broadcast(&self, shape: &[usize]) -> Result<Option<Frames<'_>>> {
         let source = match &self.0 {
-            Source::Tensor(tensor) => tensor.to_device(&Device::Cpu)?.broadcast_as(shape).ok().map(Source::Tensor),
+            Source::Tensor(tensor) => {
+                tensor.to_device(&Device::Cpu)?.broadcast_as(shape).ok().map(Source::Tensor)
+            }
             Source::U8(view) => view.broadcast(shape).map(Source::U8),
             Source::U16(view) => view.broadcast(shape).map(Source::U16),
             Source::F32(view) => view.broadcast(shape).map(Source::F32),
@@ -103,14 +105,20 @@ impl Frames<'_> {
     }
 }
 
-fn band<'a, T>(view: &'a ArrayViewD<T>, mut plane: usize, rows: Range<usize>) -> ArrayView<'a, T, Ix2> {
+fn band<'a, T>(
+    view: &'a ArrayViewD<T>,
+    mut plane: usize,
+    rows: Range<usize>,
+) -> ArrayView<'a, T, Ix2> {
     let mut view = view.view();
     for axis in (0..view.ndim() - 2).rev().map(Axis) {
         let size = view.len_of(axis);
         view.index_axis_inplace(axis, plane % size);
         plane /= size;
     }
-    view.into_dimensionality().expect("two axes are left").slice_axis_move(Axis(0), Slice::from(rows))
+    view.into_dimensionality()
+        .expect("two axes are left")
+        .slice_axis_move(Axis(0), Slice::from(rows))
 }
 
 fn convert<T: Copy>(band: ArrayView<T, Ix2>, to_f32: impl Fn(T) -> f32) -> Floats<'static> {
@@ -120,7 +128,9 @@ fn convert<T: Copy>(band: ArrayView<T, Ix2>, to_f32: impl Fn(T) -> f32) -> Float
         || {
             for (values, row) in values.chunks_exact_mut(band.ncols()).zip(band.rows()) {
                 match row.as_slice() {
-                    Some(row) => values.iter_mut().zip(row).for_each(|(to, from)| *to = to_f32(*from)),
+                    Some(row) => {
+                        values.iter_mut().zip(row).for_each(|(to, from)| *to = to_f32(*from))
+                    }
                     None => values.iter_mut().enumerate().for_each(|(x, to)| *to = to_f32(row[x])),
                 }
             }

@@ -12,7 +12,8 @@ const DROPPED_FROM: f64 = 50.0;
 const LUMA: [f64; 3] = [0.299, 0.587, 0.114];
 
 pub(crate) fn tally(pair: &Pair, frame: usize, range: f64, with_ssim: bool) -> Result<Tally> {
-    let (prediction, target) = (blanked(pair, &pair.prediction, frame)?, blanked(pair, &pair.target, frame)?);
+    let (prediction, target) =
+        (blanked(pair, &pair.prediction, frame)?, blanked(pair, &pair.target, frame)?);
     let mean = |sum: f64| Mean { sum, count: target.len() as f64 };
     let error = &prediction - &target;
     let (squared, absolute) = (mean(error.pow2().sum()), mean(error.abs().sum()));
@@ -26,7 +27,8 @@ pub(crate) fn tally(pair: &Pair, frame: usize, range: f64, with_ssim: bool) -> R
         return Ok(Tally::default());
     }
     let relative_edge = relative(edge_error(&prediction, &target) * 2.0 / range);
-    let dissimilarity = if with_ssim { dissimilarity(&prediction, &target, range) } else { Mean::default() };
+    let dissimilarity =
+        if with_ssim { dissimilarity(&prediction, &target, range) } else { Mean::default() };
     Ok(Tally::of_frame(squared, absolute, relative_squared, relative_edge, dissimilarity))
 }
 
@@ -34,7 +36,8 @@ pub(crate) fn tally(pair: &Pair, frame: usize, range: f64, with_ssim: bool) -> R
 fn blanked(pair: &Pair, frames: &Frames, frame: usize) -> Result<Array3<f64>> {
     let mut pixels = Array3::zeros((pair.channels, pair.height, pair.width));
     for (plane, mut pixels) in (frame * pair.channels..).zip(pixels.outer_iter_mut()) {
-        let (values, mask) = (frames.rows(plane, 0..pair.height)?, pair.selected(plane, 0..pair.height)?);
+        let (values, mask) =
+            (frames.rows(plane, 0..pair.height)?, pair.selected(plane, 0..pair.height)?);
         let mask = mask.as_deref().into_iter().flatten().chain(std::iter::repeat(&1.0));
         for ((pixel, value), selected) in pixels.iter_mut().zip(values.iter()).zip(mask) {
             *pixel = f64::from(value * selected);
@@ -49,7 +52,9 @@ fn edge_error(prediction: &Array3<f64>, target: &Array3<f64>) -> f64 {
         return 0.0;
     }
     let to = |neighbours| {
-        let edges = |image: &Array3<f64>| (&image.slice(s![.., 1..-1, 1..-1]) - &image.slice(neighbours)).abs();
+        let edges = |image: &Array3<f64>| {
+            (&image.slice(s![.., 1..-1, 1..-1]) - &image.slice(neighbours)).abs()
+        };
         (edges(prediction) - edges(target)).abs().sum()
     };
     to(s![.., 0..-2, 1..-1]) + to(s![.., 1..-1, 0..-2])
@@ -67,6 +72,13 @@ fn dissimilarity(prediction: &Array3<f64>, target: &Array3<f64>, range: f64) -> 
         padded.into_raw_vec_and_offset().0
     });
     let planes = [&prediction[..], &target];
-    let band = SsimBand { window, range: range as f32, planes, weights: None, width: width + 2 * reach, first_row: 0 };
+    let band = SsimBand {
+        window,
+        range: range as f32,
+        planes,
+        weights: None,
+        width: width + 2 * reach,
+        first_row: 0,
+    };
     Mean { sum: band.dissimilarity(None), count: ((height + reach) * (width + reach)) as f64 }
 }

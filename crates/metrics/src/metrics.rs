@@ -49,7 +49,10 @@ impl Metrics<'_> {
     /// For pixels that span `range`: 1 for `[0, 1]`, 255 for `[0, 255]`, 1023 for 10-bit data.
     pub fn new(range: f64) -> Result<Self> {
         if !(range > 0.0 && (range as f32).is_normal()) {
-            return Err(Error::argument("metrics", format!("the data range must be positive and finite, got {range}")));
+            return Err(Error::argument(
+                "metrics",
+                format!("the data range must be positive and finite, got {range}"),
+            ));
         }
         Ok(Self { range: Some(range), ..Self::default() })
     }
@@ -70,23 +73,41 @@ impl Metrics<'_> {
     }
 
     /// The mean squared error, in the pixels' own units.
-    pub fn mse<'a, 'b>(&self, prediction: impl Into<Frames<'a>>, target: impl Into<Frames<'b>>) -> Result<Vec<Option<f64>>> {
+    pub fn mse<'a, 'b>(
+        &self,
+        prediction: impl Into<Frames<'a>>,
+        target: impl Into<Frames<'b>>,
+    ) -> Result<Vec<Option<f64>>> {
         self.each("mse", Wanted::PixelErrors, prediction.into(), target.into(), |scores| scores.mse)
     }
 
     /// The mean absolute error, in the pixels' own units.
-    pub fn mae<'a, 'b>(&self, prediction: impl Into<Frames<'a>>, target: impl Into<Frames<'b>>) -> Result<Vec<Option<f64>>> {
+    pub fn mae<'a, 'b>(
+        &self,
+        prediction: impl Into<Frames<'a>>,
+        target: impl Into<Frames<'b>>,
+    ) -> Result<Vec<Option<f64>>> {
         self.each("mae", Wanted::PixelErrors, prediction.into(), target.into(), |scores| scores.mae)
     }
 
     /// `10 log10(range² / MSE)` in dB, which is infinite for identical frames.
-    pub fn psnr<'a, 'b>(&self, prediction: impl Into<Frames<'a>>, target: impl Into<Frames<'b>>) -> Result<Vec<Option<f64>>> {
-        self.each("psnr", Wanted::PixelErrors, prediction.into(), target.into(), |scores| scores.psnr)
+    pub fn psnr<'a, 'b>(
+        &self,
+        prediction: impl Into<Frames<'a>>,
+        target: impl Into<Frames<'b>>,
+    ) -> Result<Vec<Option<f64>>> {
+        self.each("psnr", Wanted::PixelErrors, prediction.into(), target.into(), |scores| {
+            scores.psnr
+        })
     }
 
     /// Structural similarity, averaged over channels. It is never above 1, and is exactly 1 for
     /// identical frames.
-    pub fn ssim<'a, 'b>(&self, prediction: impl Into<Frames<'a>>, target: impl Into<Frames<'b>>) -> Result<Vec<Option<f64>>> {
+    pub fn ssim<'a, 'b>(
+        &self,
+        prediction: impl Into<Frames<'a>>,
+        target: impl Into<Frames<'b>>,
+    ) -> Result<Vec<Option<f64>>> {
         self.each("ssim", Wanted::Ssim, prediction.into(), target.into(), |scores| scores.ssim)
     }
 
@@ -96,40 +117,75 @@ impl Metrics<'_> {
     ///
     /// The formula squares the range but not the error, so it depends on the units: the same frames
     /// score 24.07 dB more in `[0, 255]` than in `[0, 1]`.
-    pub fn sharpness<'a, 'b>(&self, prediction: impl Into<Frames<'a>>, target: impl Into<Frames<'b>>) -> Result<Vec<Option<f64>>> {
-        self.each("sharpness", Wanted::PixelErrors, prediction.into(), target.into(), |scores| scores.sharpness)
+    pub fn sharpness<'a, 'b>(
+        &self,
+        prediction: impl Into<Frames<'a>>,
+        target: impl Into<Frames<'b>>,
+    ) -> Result<Vec<Option<f64>>> {
+        self.each("sharpness", Wanted::PixelErrors, prediction.into(), target.into(), |scores| {
+            scores.sharpness
+        })
     }
 
     /// Every metric at once, as one [`Tally`] per frame to read or to add to [`Totals`](crate::Totals).
-    pub fn tally<'a, 'b>(&self, prediction: impl Into<Frames<'a>>, target: impl Into<Frames<'b>>) -> Result<Vec<Tally>> {
+    pub fn tally<'a, 'b>(
+        &self,
+        prediction: impl Into<Frames<'a>>,
+        target: impl Into<Frames<'b>>,
+    ) -> Result<Vec<Tally>> {
         self.each_tally("metrics", Wanted::Both, prediction.into(), target.into(), |tally| tally)
     }
 
-    fn each(&self, op: &'static str, wanted: Wanted, prediction: Frames, target: Frames, pick: fn(Scores) -> Option<f64>) -> Result<Vec<Option<f64>>> {
+    fn each(
+        &self,
+        op: &'static str,
+        wanted: Wanted,
+        prediction: Frames,
+        target: Frames,
+        pick: fn(Scores) -> Option<f64>,
+    ) -> Result<Vec<Option<f64>>> {
         self.each_tally(op, wanted, prediction, target, |tally| pick(tally.scores()))
     }
 
-    fn each_tally<T: Send>(&self, op: &'static str, wanted: Wanted, prediction: Frames, target: Frames, keep: impl Fn(Tally) -> T + Sync) -> Result<Vec<T>> {
+    fn each_tally<T: Send>(
+        &self,
+        op: &'static str,
+        wanted: Wanted,
+        prediction: Frames,
+        target: Frames,
+        keep: impl Fn(Tally) -> T + Sync,
+    ) -> Result<Vec<T>> {
         let pair = Pair::new(op, &prediction, &target, self.mask.as_ref())?;
         let range = match (self.range, prediction.range(), target.range()) {
-            (_, a, b) if a != b => Err("the prediction and the target must be both floats or of one integer type"),
-            (stated, fixed, _) => stated.or(fixed).ok_or("floats have no fixed data range; state it with `Metrics::new(range)`"),
+            (_, a, b) if a != b => {
+                Err("the prediction and the target must be both floats or of one integer type")
+            }
+            (stated, fixed, _) => stated
+                .or(fixed)
+                .ok_or("floats have no fixed data range; state it with `Metrics::new(range)`"),
         };
         let range = range.map_err(|problem| Error::argument(op, problem))?;
         let side = 2 * self.window().radius() + 1;
         let expected = if wanted != Wanted::PixelErrors && pair.height.min(pair.width) < side {
-            Some(format!("[.., channel, height, width] frames no smaller than SSIM's {side}x{side} window"))
+            Some(format!(
+                "[.., channel, height, width] frames no smaller than SSIM's {side}x{side} window"
+            ))
         } else {
-            (self.preset == Preset::Mathieu && !matches!(pair.channels, 1 | 3)).then(|| "grey or RGB frames".into())
+            (self.preset == Preset::Mathieu && !matches!(pair.channels, 1 | 3))
+                .then(|| "grey or RGB frames".into())
         };
         if let Some(expected) = expected {
             return Err(Error::Shape { op, expected, got: prediction.shape().to_vec() });
         }
         let frame = |frame: usize| match self.frame(&pair, frame, range, wanted)? {
             Some(tally) => Ok(keep(tally)),
-            None => Err(Error::argument(op, format!("frame {frame} holds a NaN, an infinity, or values too large to square"))),
+            None => Err(Error::argument(
+                op,
+                format!("frame {frame} holds a NaN, an infinity, or values too large to square"),
+            )),
         };
-        let task_len = if wanted == Wanted::PixelErrors { cpu::TASK_LEN } else { cpu::TASK_LEN / 4 };
+        let task_len =
+            if wanted == Wanted::PixelErrors { cpu::TASK_LEN } else { cpu::TASK_LEN / 4 };
         let frames_per_task = task_len.div_ceil(pair.channels * pair.height * pair.width);
         (0..pair.frames).into_par_iter().with_min_len(frames_per_task).map(frame).collect()
     }
@@ -139,19 +195,38 @@ impl Metrics<'_> {
     }
 
     /// One frame's tally, unless it is not finite.
-    fn frame(&self, pair: &Pair, frame: usize, range: f64, wanted: Wanted) -> Result<Option<Tally>> {
+    fn frame(
+        &self,
+        pair: &Pair,
+        frame: usize,
+        range: f64,
+        wanted: Wanted,
+    ) -> Result<Option<Tally>> {
         if self.preset == Preset::Mathieu {
             let tally = mathieu::tally(pair, frame, range, wanted != Wanted::PixelErrors)?;
             return Ok(tally.scores().mse.is_none_or(f64::is_finite).then_some(tally));
         }
         let [mut squared, mut absolute, mut edge, mut dissimilarity] = [Mean::default(); 4];
         if wanted != Wanted::Ssim {
-            pixel_errors::PixelErrors { squared, absolute, edge } = pixel_errors::measure(pair, frame)?;
+            pixel_errors::PixelErrors { squared, absolute, edge } =
+                pixel_errors::measure(pair, frame)?;
         }
         if wanted != Wanted::PixelErrors {
-            dissimilarity = ssim::dissimilarity(pair, frame, self.window(), self.preset == Preset::Torchmetrics, range)?;
+            dissimilarity = ssim::dissimilarity(
+                pair,
+                frame,
+                self.window(),
+                self.preset == Preset::Torchmetrics,
+                range,
+            )?;
         }
-        let tally = Tally::of_frame(squared, absolute, squared.over(range * range), edge.over(range * range), dissimilarity);
+        let tally = Tally::of_frame(
+            squared,
+            absolute,
+            squared.over(range * range),
+            edge.over(range * range),
+            dissimilarity,
+        );
         Ok((squared.sum + edge.sum + dissimilarity.sum).is_finite().then_some(tally))
     }
 }

@@ -17,12 +17,28 @@ pub(crate) struct Pair<'a> {
 }
 
 impl<'a> Pair<'a> {
-    pub fn new(op: &'static str, prediction: &'a Frames, target: &'a Frames, mask: Option<&'a Frames>) -> Result<Self> {
+    pub fn new(
+        op: &'static str,
+        prediction: &'a Frames,
+        target: &'a Frames,
+        mask: Option<&'a Frames>,
+    ) -> Result<Self> {
         let shape = prediction.shape();
-        let refuse = |expected: String, got: &Frames| Error::Shape { op, expected, got: got.shape().to_vec() };
+        let refuse = |expected: String, got: &Frames| Error::Shape {
+            op,
+            expected,
+            got: got.shape().to_vec(),
+        };
         let (leading, [height, width]) = match shape.split_last_chunk() {
-            Some((leading, size)) if !size.contains(&0) && leading.last() != Some(&0) => (leading, *size),
-            _ => return Err(refuse("frames of [.., channel, height, width] that hold pixels".into(), prediction)),
+            Some((leading, size)) if !size.contains(&0) && leading.last() != Some(&0) => {
+                (leading, *size)
+            }
+            _ => {
+                return Err(refuse(
+                    "frames of [.., channel, height, width] that hold pixels".into(),
+                    prediction,
+                ));
+            }
         };
         let fit = |frames: &'a Frames, fits: bool, expected: &str| match frames.broadcast(shape)? {
             Some(frames) if fits => Ok(frames),
@@ -50,7 +66,10 @@ impl<'a> Pair<'a> {
         let mut mask = mask.rows(plane, rows)?.to_vec();
         cpu::vectorized(
             #[inline(always)]
-            || mask.iter_mut().for_each(|value| *value = if value.abs() > 0.0 { 1.0 } else { *value }),
+            || {
+                mask.iter_mut()
+                    .for_each(|value| *value = if value.abs() > 0.0 { 1.0 } else { *value })
+            },
         );
         Ok(Some(mask.into()))
     }
@@ -69,7 +88,9 @@ impl<'a> Pair<'a> {
             let (channel, band) = (index / bands, index % bands);
             sums(frame * self.channels + channel, band * rows / bands..(band + 1) * rows / bands)
         };
-        let tasks = (0..self.channels * bands).into_par_iter().with_min_len(cpu::TASK_LEN / 2 * bands / (rows * self.width) + 1);
+        let tasks = (0..self.channels * bands)
+            .into_par_iter()
+            .with_min_len(cpu::TASK_LEN / 2 * bands / (rows * self.width) + 1);
         let bands = tasks.map(band).collect::<Result<Vec<_>>>()?;
         Ok(std::array::from_fn(|index| bands.iter().map(|sums| sums[index]).sum()))
     }

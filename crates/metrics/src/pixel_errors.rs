@@ -18,12 +18,23 @@ pub(crate) struct PixelErrors {
 pub(crate) fn measure(pair: &Pair, frame: usize) -> Result<PixelErrors> {
     let width = pair.width;
     let rows = (pair.height, cpu::TASK_LEN.div_ceil(width).max(8));
-    let [squared, absolute, pixels, edge, edge_pixels] = pair.sum_bands(frame, rows, |plane, own| {
-        let rows = own.start.saturating_sub(1)..own.end;
-        let (prediction, target) = (pair.prediction.rows(plane, rows.clone())?, pair.target.rows(plane, rows.clone())?);
-        let (mask, first_row) = (pair.selected(plane, rows.clone())?, own.start - rows.start);
-        Ok(Band { prediction: &prediction, target: &target, mask: mask.as_deref(), width, first_row }.dispatch())
-    })?;
+    let [squared, absolute, pixels, edge, edge_pixels] =
+        pair.sum_bands(frame, rows, |plane, own| {
+            let rows = own.start.saturating_sub(1)..own.end;
+            let (prediction, target) = (
+                pair.prediction.rows(plane, rows.clone())?,
+                pair.target.rows(plane, rows.clone())?,
+            );
+            let (mask, first_row) = (pair.selected(plane, rows.clone())?, own.start - rows.start);
+            Ok(Band {
+                prediction: &prediction,
+                target: &target,
+                mask: mask.as_deref(),
+                width,
+                first_row,
+            }
+            .dispatch())
+        })?;
     Ok(PixelErrors {
         squared: Mean { sum: squared, count: pixels },
         absolute: Mean { sum: absolute, count: pixels },
@@ -52,7 +63,8 @@ impl SimdOp for Band<'_> {
         for y in first_row..height {
             let start = y * width;
             for chunk in row {
-                let mut error = ops.sub(chunk.load(&prediction[start..]), chunk.load(&target[start..]));
+                let mut error =
+                    ops.sub(chunk.load(&prediction[start..]), chunk.load(&target[start..]));
                 if let Some(mask) = mask {
                     let selected = chunk.load(&mask[start..]);
                     error = ops.mul(error, selected);
@@ -68,8 +80,10 @@ impl SimdOp for Band<'_> {
                 let mut strengths = [ops.one(); 2];
                 for (strength, image) in strengths.iter_mut().zip([prediction, target]) {
                     let here = chunk.load(&image[start + 1..]);
-                    let (left, above) = (chunk.load(&image[start..]), chunk.load(&image[start + 1 - width..]));
-                    *strength = ops.add(ops.abs(ops.sub(here, left)), ops.abs(ops.sub(here, above)));
+                    let (left, above) =
+                        (chunk.load(&image[start..]), chunk.load(&image[start + 1 - width..]));
+                    *strength =
+                        ops.add(ops.abs(ops.sub(here, left)), ops.abs(ops.sub(here, above)));
                 }
                 let mut error = ops.abs(ops.sub(strengths[0], strengths[1]));
                 if let Some(mask) = mask {

@@ -10,9 +10,16 @@ use crate::tally::Mean;
 const BAND_ROWS: usize = 128;
 
 /// The mean of `1 - SSIM` over a frame's windows. With `mirror`, every pixel centres a window.
-pub(crate) fn dissimilarity(pair: &Pair, frame: usize, window: SsimWindow, mirror: bool, range: f64) -> Result<Mean> {
+pub(crate) fn dissimilarity(
+    pair: &Pair,
+    frame: usize,
+    window: SsimWindow,
+    mirror: bool,
+    range: f64,
+) -> Result<Mean> {
     let radius = window.radius();
-    let border = Border { size: if mirror { radius } else { 0 }, height: pair.height, width: pair.width };
+    let border =
+        Border { size: if mirror { radius } else { 0 }, height: pair.height, width: pair.width };
     let (height, width) = (pair.height + 2 * border.size, pair.width + 2 * border.size);
     let [sum, count] = pair.sum_bands(frame, (height - 2 * radius, BAND_ROWS), |plane, tops| {
         let rows = tops.start..tops.end + 2 * radius;
@@ -21,11 +28,17 @@ pub(crate) fn dissimilarity(pair: &Pair, frame: usize, window: SsimWindow, mirro
         let target = border.extend(pair.target.rows(plane, source.clone())?, &rows);
         let mask = pair.selected(plane, source)?.map(|mask| border.extend(mask, &rows));
         let count = match &mask {
-            Some(mask) => cpu::sum_inside(&mask[radius * width..][..tops.len() * width], width, radius),
+            Some(mask) => {
+                cpu::sum_inside(&mask[radius * width..][..tops.len() * width], width, radius)
+            }
             None => (tops.len() * (width - 2 * radius)) as f64,
         };
         let (planes, weights) = ([&*prediction, &*target], mask.as_deref());
-        Ok([SsimBand { window, range: range as f32, planes, weights, width, first_row: 0 }.dissimilarity(None), count])
+        Ok([
+            SsimBand { window, range: range as f32, planes, weights, width, first_row: 0 }
+                .dissimilarity(None),
+            count,
+        ])
     })?;
     Ok(Mean { sum, count })
 }
@@ -53,7 +66,9 @@ impl Border {
         }
         let mut extended = Vec::with_capacity(rows.len() * (self.width + 2 * self.size));
         for y in rows.clone() {
-            let row = &source[(self.mirrored(y, self.height) - self.source(rows).start) * self.width..][..self.width];
+            let row = &source
+                [(self.mirrored(y, self.height) - self.source(rows).start) * self.width..]
+                [..self.width];
             extended.extend(row[1..=self.size].iter().rev());
             extended.extend(row);
             extended.extend(row.iter().rev().skip(1).take(self.size));

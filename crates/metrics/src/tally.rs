@@ -36,7 +36,13 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub(crate) fn of_frame(squared: Mean, absolute: Mean, relative_squared: Mean, relative_edge: Mean, dissimilarity: Mean) -> Self {
+    pub(crate) fn of_frame(
+        squared: Mean,
+        absolute: Mean,
+        relative_squared: Mean,
+        relative_edge: Mean,
+        dissimilarity: Mean,
+    ) -> Self {
         Self {
             squared,
             absolute,

@@ -39,7 +39,10 @@ impl Totals {
     pub fn add(&mut self, frames: &[Tally]) -> Result<()> {
         let horizon = self.steps.len();
         if !frames.len().is_multiple_of(horizon) {
-            return Err(Error::argument("totals", format!("{} frames are not whole predictions of {horizon} steps", frames.len())));
+            return Err(Error::argument(
+                "totals",
+                format!("{} frames are not whole predictions of {horizon} steps", frames.len()),
+            ));
         }
         for (index, frame) in frames.iter().enumerate() {
             self.steps[index % horizon].clip += *frame;
@@ -58,7 +61,10 @@ impl Totals {
     pub fn merge(&mut self, other: &Self) -> Result<()> {
         let (ours, theirs) = (self.steps.len(), other.steps.len());
         if ours != theirs {
-            return Err(Error::argument("totals", format!("cannot merge horizons of {ours} and {theirs} steps")));
+            return Err(Error::argument(
+                "totals",
+                format!("cannot merge horizons of {ours} and {theirs} steps"),
+            ));
         }
         for (step, other) in self.steps.iter_mut().zip(&other.steps) {
             step.clip += other.clip;
@@ -95,7 +101,8 @@ impl Clips {
     fn of(clip: Scores) -> Self {
         Self {
             frames: clip.frames,
-            means: [clip.mse, clip.mae, clip.ssim, clip.frame_psnr, clip.frame_sharpness].map(Mean::of_any),
+            means: [clip.mse, clip.mae, clip.ssim, clip.frame_psnr, clip.frame_sharpness]
+                .map(Mean::of_any),
             decibels: [clip.psnr, clip.sharpness].map(Decibels::of),
         }
     }
@@ -134,7 +141,8 @@ impl Decibels {
     }
 
     fn value(mut self) -> Option<f64> {
-        self.finite += Mean { sum: self.exact * self.best.unwrap_or(f64::INFINITY), count: self.exact };
+        self.finite +=
+            Mean { sum: self.exact * self.best.unwrap_or(f64::INFINITY), count: self.exact };
         self.finite.value()
     }
 }

@@ -37,7 +37,10 @@ pub struct GeneratorConfig {
 impl GeneratorConfig {
     /// The paper's Table 1: four RGB frames in, one out, and 12 million weights.
     pub fn paper() -> Self {
-        let scale = |widths: &[usize], kernels: &[usize]| ScaleConfig { widths: widths.into(), kernels: kernels.into() };
+        let scale = |widths: &[usize], kernels: &[usize]| ScaleConfig {
+            widths: widths.into(),
+            kernels: kernels.into(),
+        };
         let scales = vec![
             scale(&[128, 256, 128], &[3, 3, 3, 3]),
             scale(&[128, 256, 128], &[5, 3, 3, 5]),
@@ -56,22 +59,34 @@ impl GeneratorConfig {
 
     /// Checks the sizes, as [`Generator::new`](crate::Generator::new) does.
     pub fn validate(&self) -> Result<()> {
-        let require = |holds: bool, problem: String| if holds { Ok(()) } else { Err(Error::argument("generator", problem)) };
+        let require = |holds: bool, problem: String| {
+            if holds { Ok(()) } else { Err(Error::argument("generator", problem)) }
+        };
         let in_range = |name: &str, size: usize, most: usize| {
-            require((1..=most).contains(&size), format!("{name} must be from 1 to {most}, got {size}"))
+            require(
+                (1..=most).contains(&size),
+                format!("{name} must be from 1 to {most}, got {size}"),
+            )
         };
         in_range("channels", self.channels, MAX_SIZE)?;
         in_range("frames_in", self.frames_in, MAX_SIZE)?;
         in_range("frames_out", self.frames_out, MAX_SIZE)?;
         in_range("the number of scales", self.scales.len(), MAX_SCALES)?;
         for ScaleConfig { widths, kernels } in &self.scales {
-            require(kernels.len() == widths.len() + 1, format!("widths {widths:?} need {} kernels, got {kernels:?}", widths.len() + 1))?;
-            require(kernels.iter().all(|kernel| kernel % 2 == 1), format!("kernels must be odd, got {kernels:?}"))?;
+            require(
+                kernels.len() == widths.len() + 1,
+                format!("widths {widths:?} need {} kernels, got {kernels:?}", widths.len() + 1),
+            )?;
+            require(
+                kernels.iter().all(|kernel| kernel % 2 == 1),
+                format!("kernels must be odd, got {kernels:?}"),
+            )?;
             widths.iter().try_for_each(|&width| in_range("each width", width, MAX_SIZE))?;
             kernels.iter().try_for_each(|&kernel| in_range("each kernel", kernel, MAX_KERNEL))?;
         }
         let layers = (0..self.scales.len()).flat_map(|scale| self.layers(scale));
-        let weights = layers.map(|[inputs, outputs, kernel]| (inputs * outputs).saturating_mul(kernel * kernel));
+        let weights = layers
+            .map(|[inputs, outputs, kernel]| (inputs * outputs).saturating_mul(kernel * kernel));
         in_range("the number of weights", weights.fold(0, usize::saturating_add), MAX_WEIGHTS)
     }
 
@@ -79,8 +94,13 @@ impl GeneratorConfig {
     pub(crate) fn layers(&self, scale: usize) -> impl Iterator<Item = [usize; 3]> {
         let ScaleConfig { widths, kernels } = &self.scales[scale];
         let estimated = if scale > 0 || self.guided { self.frames_out } else { 0 };
-        let inputs = [(self.frames_in + estimated) * self.channels].into_iter().chain(widths.iter().copied());
+        let inputs = [(self.frames_in + estimated) * self.channels]
+            .into_iter()
+            .chain(widths.iter().copied());
         let outputs = widths.iter().copied().chain([self.frames_out * self.channels]);
-        inputs.zip(outputs).zip(kernels).map(|((inputs, outputs), &kernel)| [inputs, outputs, kernel])
+        inputs
+            .zip(outputs)
+            .zip(kernels)
+            .map(|((inputs, outputs), &kernel)| [inputs, outputs, kernel])
     }
 }

@@ -1,6 +1,8 @@
 use candle_core::Tensor;
 use candle_nn::VarBuilder;
-use nextframe_kernels::{Activation, Conv2d, Conv2dConfig, Interpolation, channels_first, channels_last, conv2d, tanh};
+use nextframe_kernels::{
+    Activation, Conv2d, Conv2dConfig, Interpolation, channels_first, channels_last, conv2d, tanh,
+};
 
 use crate::pyramid::{levels, split_time, upsample};
 use crate::{Error, GeneratorConfig, Result};
@@ -34,12 +36,26 @@ impl Generator {
             let activation = if is_last { Activation::Identity } else { Activation::Relu };
             let settings = Conv2dConfig { padding: kernel / 2, stride: 1, activation };
             if is_last && config.guided {
-                let weight = vb.get_with_hints((outputs, inputs, kernel, kernel), "weight", candle_nn::init::ZERO)?;
-                return Ok(Conv2d::new(weight, Some(vb.get_with_hints(outputs, "bias", candle_nn::init::ZERO)?), settings));
+                let weight = vb.get_with_hints(
+                    (outputs, inputs, kernel, kernel),
+                    "weight",
+                    candle_nn::init::ZERO,
+                )?;
+                return Ok(Conv2d::new(
+                    weight,
+                    Some(vb.get_with_hints(outputs, "bias", candle_nn::init::ZERO)?),
+                    settings,
+                ));
             }
             conv2d(inputs, outputs, kernel, settings, vb)
         };
-        let network = |scale| config.layers(scale).enumerate().map(|(index, sizes)| layer(scale, index, sizes)).collect();
+        let network = |scale| {
+            config
+                .layers(scale)
+                .enumerate()
+                .map(|(index, sizes)| layer(scale, index, sizes))
+                .collect()
+        };
         let scales = (0..config.scales.len()).map(network).collect::<Result<_>>()?;
         Ok(Self { config, scales })
     }
@@ -59,18 +75,23 @@ impl Generator {
     /// The prediction at every scale, coarsest first, to train against a [`pyramid`](crate::pyramid).
     pub fn forward_scales(&self, context: &Tensor, guide: Option<&Tensor>) -> Result<Vec<Tensor>> {
         self.check(context, guide)?;
-        let enter = |frames: &Tensor| levels(frames.flatten(1, 2)?.affine(2.0, -1.0)?, self.scales.len());
+        let enter =
+            |frames: &Tensor| levels(frames.flatten(1, 2)?.affine(2.0, -1.0)?, self.scales.len());
         let predictions = match guide {
             Some(guide) => self.correct(&enter(context)?, &enter(guide)?)?,
             None => self.draw(&enter(context)?)?,
         };
-        predictions.iter().map(|prediction| split_time(&prediction.affine(0.5, 0.5)?, self.config.frames_out)).collect()
+        predictions
+            .iter()
+            .map(|prediction| split_time(&prediction.affine(0.5, 0.5)?, self.config.frames_out))
+            .collect()
     }
 
     fn draw(&self, contexts: &[Tensor]) -> Result<Vec<Tensor>> {
         let mut predictions = vec![tanh(&run(&self.scales[0], &contexts[0])?)?];
         for (network, context) in self.scales.iter().zip(contexts).skip(1) {
-            let estimate = upsample(&predictions[predictions.len() - 1], context, Interpolation::Nearest)?;
+            let estimate =
+                upsample(&predictions[predictions.len() - 1], context, Interpolation::Nearest)?;
             let correction = run(network, &Tensor::cat(&[context, &estimate], 1)?)?;
             predictions.push(tanh(&(estimate + correction)?)?);
         }
@@ -81,11 +102,14 @@ impl Generator {
         let (mut predictions, mut coarser) = (Vec::new(), None);
         for ((network, context), guide) in self.scales.iter().zip(contexts).zip(guides) {
             let estimate = match coarser {
-                Some(correction) => (guide + upsample(&correction, guide, Interpolation::Bilinear)?)?,
+                Some(correction) => {
+                    (guide + upsample(&correction, guide, Interpolation::Bilinear)?)?
+                }
                 None => guide.clone(),
             };
             let next = guide.narrow(1, 0, self.config.channels)?;
-            let differences = ((context - Tensor::cat(&vec![next; self.config.frames_in], 1)?)? * GAIN)?;
+            let differences =
+                ((context - Tensor::cat(&vec![next; self.config.frames_in], 1)?)? * GAIN)?;
             let correction = run(network, &Tensor::cat(&[&differences, &estimate], 1)?)?;
             let prediction = (estimate + (correction / GAIN)?)?;
             coarser = Some((&prediction - guide)?);
@@ -97,22 +121,45 @@ impl Generator {
     fn check(&self, context: &Tensor, guide: Option<&Tensor>) -> Result<()> {
         let GeneratorConfig { channels, frames_in, frames_out, guided, .. } = self.config;
         let mut wanted = match *context.dims() {
-            [batch, time, c, height, width] if (time, c) == (frames_in, channels) && context.elem_count() > 0 => [batch, time, c, height, width],
-            _ => return Err(Error::shape("generator", format!("a context of [batch, {frames_in}, {channels}, height, width]"), context)),
+            [batch, time, c, height, width]
+                if (time, c) == (frames_in, channels) && context.elem_count() > 0 =>
+            {
+                [batch, time, c, height, width]
+            }
+            _ => {
+                return Err(Error::shape(
+                    "generator",
+                    format!("a context of [batch, {frames_in}, {channels}, height, width]"),
+                    context,
+                ));
+            }
         };
         wanted[1] = frames_out;
         if !context.dtype().is_float() {
-            return Err(Error::argument("generator", format!("expected floats in [0, 1], got {:?}", context.dtype())));
+            return Err(Error::argument(
+                "generator",
+                format!("expected floats in [0, 1], got {:?}", context.dtype()),
+            ));
         }
         match (guided, guide) {
-            (true, None) => Err(Error::argument("generator", "this model is guided, and needs a guide")),
-            (false, Some(_)) => Err(Error::argument("generator", "this model is not guided, and takes no guide")),
-            (_, Some(guide)) if guide.dims() != wanted => Err(Error::shape("generator", format!("a guide of {wanted:?}"), guide)),
+            (true, None) => {
+                Err(Error::argument("generator", "this model is guided, and needs a guide"))
+            }
+            (false, Some(_)) => {
+                Err(Error::argument("generator", "this model is not guided, and takes no guide"))
+            }
+            (_, Some(guide)) if guide.dims() != wanted => {
+                Err(Error::shape("generator", format!("a guide of {wanted:?}"), guide))
+            }
             _ => Ok(()),
         }
     }
 }
 
 fn run(network: &[Conv2d], images: &Tensor) -> Result<Tensor> {
-    channels_first(&network.iter().try_fold(channels_last(images)?, |maps, layer| layer.forward_channels_last(&maps))?)
+    channels_first(
+        &network
+            .iter()
+            .try_fold(channels_last(images)?, |maps, layer| layer.forward_channels_last(&maps))?,
+    )
 }

@@ -20,7 +20,11 @@ pub(crate) fn levels(mut images: Tensor, scales: usize) -> Result<Vec<Tensor>> {
     for scale in 0..scales {
         if scale > 0 {
             let (_, _, height, width) = images.dims4()?;
-            images = avg_pool2d(&images.pad_with_same(2, 0, height % 2)?.pad_with_same(3, 0, width % 2)?, 2, 2)?;
+            images = avg_pool2d(
+                &images.pad_with_same(2, 0, height % 2)?.pad_with_same(3, 0, width % 2)?,
+                2,
+                2,
+            )?;
         }
         levels.insert(0, images.clone());
     }
@@ -28,7 +32,11 @@ pub(crate) fn levels(mut images: Tensor, scales: usize) -> Result<Vec<Tensor>> {
 }
 
 /// Doubles `coarse` to the size of `fine`, the next level of its pyramid.
-pub(crate) fn upsample(coarse: &Tensor, fine: &Tensor, interpolation: Interpolation) -> Result<Tensor> {
+pub(crate) fn upsample(
+    coarse: &Tensor,
+    fine: &Tensor,
+    interpolation: Interpolation,
+) -> Result<Tensor> {
     let doubled = resize(coarse, 2 * coarse.dim(2)?, 2 * coarse.dim(3)?, interpolation)?;
     Ok(doubled.narrow(2, 0, fine.dim(2)?)?.narrow(3, 0, fine.dim(3)?)?)
 }

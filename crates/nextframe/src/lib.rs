@@ -1,1 +1,42 @@
-//! Video prediction on candle
+//! Video prediction on candle: train a model, predict what comes next, and score it.
+//!
+//! Tensors are `[batch, time, channel, height, width]`, with pixels in `[0, 1]`.
+//!
+//! ```
+//! use candle_core::{Device, Tensor};
+//!
+//! // A model.safetensors file, or a baseline: "last-frame" or "flow".
+//! let model = nextframe::load("flow", &Device::Cpu)?;
+//! let context = Tensor::full(0.5f32, (1, 4, 3, 48, 64), &Device::Cpu)?;
+//! let future = model.predict(&context, 10)?;
+//! assert_eq!(future.dims(), [1, 10, 3, 48, 64]);
+//! # Ok::<(), candle_core::Error>(())
+//! ```
+//!
+//! [`Training`] runs a [`Recipe`] on your clips, and [`Evaluation`] scores any [`Predictor`]. The
+//! parts that they join are crates of their own, re-exported here as modules.
+
+mod baselines;
+mod convert;
+mod error;
+mod evaluation;
+mod model;
+mod predictor;
+mod recipe;
+mod training;
+
+pub use baselines::{LastFrame, OpticalFlow};
+pub use convert::{frames_to_tensor, tensor_to_frame};
+pub use error::{Error, Result};
+pub use evaluation::{Evaluation, Region, Row};
+pub use model::{Model, load};
+pub use nextframe_data as data;
+pub use nextframe_flow as flow;
+pub use nextframe_kernels as kernels;
+pub use nextframe_losses as losses;
+pub use nextframe_metrics as metrics;
+pub use nextframe_multiscale as multiscale;
+pub use nextframe_train as train;
+pub use predictor::{Predictor, rollout};
+pub use recipe::{PixelLoss, Recipe};
+pub use training::Training;

@@ -48,7 +48,8 @@ pub fn assert_close(what: impl Display, got: &[f64], reference: &[f64], toleranc
 #[track_caller]
 pub fn assert_error<T, E: std::error::Error>(result: Result<T, E>, words: &[&str]) {
     let Err(error) = result else { panic!("expected an error about {words:?}") };
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    let causes =
+        std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
     let message = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
     for word in words {
         assert!(message.contains(word), "{word:?} is not in {message:?}");
@@ -75,15 +76,18 @@ pub fn check_against_reference(
     let point: Vec<_> = inputs.iter().map(values).collect();
     let expected = reference(&point);
     let weights = uniform(expected.len(), -0.5, 1.0, 77);
-    let [fused, plain] = [(DType::F32, tolerance), (DType::F64, 1e-10)].map(|(dtype, tolerance)| {
-        let track = |input: &Tensor| Var::from_tensor(&input.to_dtype(dtype).unwrap()).unwrap().into_inner();
-        let inputs: Vec<_> = inputs.iter().map(track).collect();
-        let output = op(&inputs).flatten_all().unwrap();
-        assert_close(format!("{dtype:?} output"), &values(&output), &expected, tolerance);
-        let total = (output * weights.to_dtype(dtype).unwrap()).unwrap().sum_all().unwrap();
-        let gradients = total.backward().unwrap();
-        inputs.iter().map(|input| values(gradients.get(input).unwrap())).collect::<Vec<_>>()
-    });
+    let [fused, plain] =
+        [(DType::F32, tolerance), (DType::F64, 1e-10)].map(|(dtype, tolerance)| {
+            let track = |input: &Tensor| {
+                Var::from_tensor(&input.to_dtype(dtype).unwrap()).unwrap().into_inner()
+            };
+            let inputs: Vec<_> = inputs.iter().map(track).collect();
+            let output = op(&inputs).flatten_all().unwrap();
+            assert_close(format!("{dtype:?} output"), &values(&output), &expected, tolerance);
+            let total = (output * weights.to_dtype(dtype).unwrap()).unwrap().sum_all().unwrap();
+            let gradients = total.backward().unwrap();
+            inputs.iter().map(|input| values(gradients.get(input).unwrap())).collect::<Vec<_>>()
+        });
     let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
     for (index, (fused, plain)) in fused.iter().zip(&plain).enumerate() {
         assert_close(format!("f32 gradient {index}"), fused, plain, tolerance);
@@ -91,19 +95,27 @@ pub fn check_against_reference(
             let (direction, step) = (values(&random(plain.len(), 90 + seed)), 1e-7);
             let moved = |step: f64| {
                 let mut point = point.clone();
-                point[index].iter_mut().zip(&direction).for_each(|(value, along)| *value += step * along);
+                point[index]
+                    .iter_mut()
+                    .zip(&direction)
+                    .for_each(|(value, along)| *value += step * along);
                 reference(&point)
             };
             let change: Vec<_> = moved(step).iter().zip(moved(-step)).map(|(a, b)| a - b).collect();
-            let (measured, claimed) = (dot(&change, &values(&weights)) / (2.0 * step), dot(plain, &direction));
+            let (measured, claimed) =
+                (dot(&change, &values(&weights)) / (2.0 * step), dot(plain, &direction));
             let allowed = 1e-5 * dot(plain, plain).sqrt() + 1e-7 * dot(&expected, &expected).sqrt();
-            assert!((measured - claimed).abs() <= allowed, "gradient {index}: slope {claimed}, finite difference {measured}");
+            assert!(
+                (measured - claimed).abs() <= allowed,
+                "gradient {index}: slope {claimed}, finite difference {measured}"
+            );
         }
     }
 }
 
 /// A file in the folder of real footage that `NEXTFRAME_TEST_DATA` names.
 pub fn real_data(path: &str) -> PathBuf {
-    let folder = std::env::var_os("NEXTFRAME_TEST_DATA").expect("set NEXTFRAME_TEST_DATA to the folder of real footage");
+    let folder = std::env::var_os("NEXTFRAME_TEST_DATA")
+        .expect("set NEXTFRAME_TEST_DATA to the folder of real footage");
     PathBuf::from(folder).join(path)
 }

@@ -49,7 +49,8 @@ impl Band {
     fn new(g: &Geometry, input: &[f32], rows: Range<usize>, pixels: usize) -> Self {
         let (height, row_len) = (g.output[0], span(g, pixels) * g.in_channels);
         let image_count = (rows.end - 1) / height - rows.start / height + 1;
-        let mut values = Scratch::new((rows.len() * g.stride + image_count * g.kernel[0]) * row_len);
+        let mut values =
+            Scratch::new((rows.len() * g.stride + image_count * g.kernel[0]) * row_len);
         let (mut images, mut filled) = (Vec::with_capacity(image_count), 0);
         for image in rows.start / height..rows.end.div_ceil(height) {
             let first = rows.start.saturating_sub(image * height);
@@ -96,9 +97,17 @@ fn pack(g: &Geometry, weights: &[f32], stride: usize) -> Scratch {
     tasks.with_min_len(cpu::TASK_LEN.div_ceil(g.in_channels * stride)).for_each(|(place, rows)| {
         rows.fill(0.0);
         for pixel in 0..group {
-            let Some(x) = (place % span).checked_sub(pixel * g.stride).filter(|&x| x < g.kernel[1]) else { continue };
+            let Some(x) = (place % span).checked_sub(pixel * g.stride).filter(|&x| x < g.kernel[1])
+            else {
+                continue;
+            };
             for (channel, row) in rows.chunks_mut(stride).enumerate() {
-                g.gather(weights, channel, place / span * g.kernel[1] + x, &mut row[pixel * g.out_channels..]);
+                g.gather(
+                    weights,
+                    channel,
+                    place / span * g.kernel[1] + x,
+                    &mut row[pixel * g.out_channels..],
+                );
             }
         }
     });
@@ -112,7 +121,8 @@ pub(super) fn convolve(g: &Geometry, input: &[f32], filter: Filter) -> Vec<f32> 
     let bias = filter.bias.repeat(group);
     let row_len = g.output[1] * g.out_channels;
     let fill = |start: usize, output: &mut [f32]| {
-        let band = Band::new(g, input, start / row_len..(start + output.len()) / row_len, groups * group);
+        let band =
+            Band::new(g, input, start / row_len..(start + output.len()) / row_len, groups * group);
         let mut starts = Vec::with_capacity(output.len() / row_len * groups);
         for &(image, rows) in &band.images {
             for row in (0..rows).map(|y| image + y * g.stride * band.row_len) {
@@ -123,7 +133,12 @@ pub(super) fn convolve(g: &Geometry, input: &[f32], filter: Filter) -> Vec<f32> 
         PatchSums {
             image: &band.values,
             starts: &starts,
-            pattern: Pattern { runs: g.kernel[0], run_stride: band.row_len, run_len: span(g, group) * g.in_channels, step: 1 },
+            pattern: Pattern {
+                runs: g.kernel[0],
+                run_stride: band.row_len,
+                run_len: span(g, group) * g.in_channels,
+                step: 1,
+            },
             factors: &factors,
             factor_stride: staggered(columns),
             columns,
@@ -165,7 +180,12 @@ pub(super) fn weight_gradient(g: &Geometry, input: &[f32], gradient: &[f32]) -> 
                 PatchSums {
                     image: &band.values[image..],
                     starts: &starts,
-                    pattern: Pattern { runs: rows, run_stride: g.stride * row_len, run_len: width, step: g.stride * g.in_channels },
+                    pattern: Pattern {
+                        runs: rows,
+                        run_stride: g.stride * row_len,
+                        run_len: width,
+                        step: g.stride * g.in_channels,
+                    },
                     factors: &factors[done * width * stride..],
                     factor_stride: stride,
                     columns,
@@ -185,7 +205,8 @@ pub(super) fn weight_gradient(g: &Geometry, input: &[f32], gradient: &[f32]) -> 
     let mut weights = vec![0.0; g.weight_len()];
     for channel in 0..g.in_channels {
         for tap in 0..g.taps() {
-            let column = &total.as_deref().unwrap_or_default()[(tap * g.in_channels + channel) * columns..];
+            let column =
+                &total.as_deref().unwrap_or_default()[(tap * g.in_channels + channel) * columns..];
             g.scatter(column, channel, tap, &mut weights);
         }
     }

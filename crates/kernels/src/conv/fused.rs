@@ -23,9 +23,13 @@ pub(super) fn convolve(
         }
     };
     let shape = (geometry.batch, geometry.output[0], geometry.output[1], geometry.out_channels);
-    cpu::attach_backward("conv2d", [images, weight, bias], values, shape, move |inputs, output, gradient| {
-        backward(&geometry, activation, inputs, output, gradient)
-    })
+    cpu::attach_backward(
+        "conv2d",
+        [images, weight, bias],
+        values,
+        shape,
+        move |inputs, output, gradient| backward(&geometry, activation, inputs, output, gradient),
+    )
 }
 
 fn faster_winograd(geometry: &Geometry) -> Option<winograd::Algorithm> {
@@ -41,12 +45,17 @@ fn backward(
 ) -> Result<[Option<Tensor>; 3]> {
     let [wants_images, wants_weights, _] = inputs.map(Tensor::track_op);
     let (images, weights) = (&*cpu::read(inputs[0])?, &*cpu::read(inputs[1])?);
-    let (gradient, to_bias) =
-        through_activation(&cpu::read(gradient)?, &cpu::read(output)?, activation, geometry.out_channels);
+    let (gradient, to_bias) = through_activation(
+        &cpu::read(gradient)?,
+        &cpu::read(output)?,
+        activation,
+        geometry.out_channels,
+    );
 
     let back = geometry.transpose();
     let no_bias = vec![0.0; back.out_channels];
-    let filter = wants_images.then_some(Filter { weights, bias: &no_bias, floor: f32::NEG_INFINITY });
+    let filter =
+        wants_images.then_some(Filter { weights, bias: &no_bias, floor: f32::NEG_INFINITY });
     let (to_images, to_weights) = if let Some(winograd) = faster_winograd(&back) {
         let results = (winograd.run)(&back, &gradient, filter, wants_weights.then_some(images));
         (results.output, results.weight_gradient)
@@ -60,30 +69,45 @@ fn backward(
         let to_images = filter.map(|filter| direct::convolve(&back, &gradient, filter));
         (to_images.unwrap_or_default(), to_weights.unwrap_or_default())
     };
-    let wrap = |values, input: &Tensor| input.track_op().then(|| cpu::tensor(values, input.shape())).transpose();
+    let wrap = |values, input: &Tensor| {
+        input.track_op().then(|| cpu::tensor(values, input.shape())).transpose()
+    };
     Ok([wrap(to_images, inputs[0])?, wrap(to_weights, inputs[1])?, wrap(to_bias, inputs[2])?])
 }
 
 /// The gradient before the activation, and its sum per channel, which is the bias's gradient.
-fn through_activation(gradient: &[f32], output: &[f32], activation: Activation, channels: usize) -> (Vec<f32>, Vec<f32>) {
+fn through_activation(
+    gradient: &[f32],
+    output: &[f32],
+    activation: Activation,
+    channels: usize,
+) -> (Vec<f32>, Vec<f32>) {
     // Sixteen pixels are whole vectors, whatever the number of channels.
     let group = 16 * channels;
-    let (passed, sums) = cpu::fill_chunks(gradient.len(), cpu::chunk_len(group), |start, passed| {
-        let mut sums = vec![0.0; group];
-        cpu::vectorized(
-            #[inline(always)]
-            || {
-                let sources = gradient[start..].chunks(group).zip(output[start..].chunks(group));
-                for (passed, (gradient, output)) in passed.chunks_mut(group).zip(sources) {
-                    for (((passed, sum), &slope), &value) in passed.iter_mut().zip(&mut sums).zip(gradient).zip(output) {
-                        *passed = if activation == Activation::Relu && value <= 0.0 { 0.0 } else { slope };
-                        *sum += *passed;
+    let (passed, sums) =
+        cpu::fill_chunks(gradient.len(), cpu::chunk_len(group), |start, passed| {
+            let mut sums = vec![0.0; group];
+            cpu::vectorized(
+                #[inline(always)]
+                || {
+                    let sources =
+                        gradient[start..].chunks(group).zip(output[start..].chunks(group));
+                    for (passed, (gradient, output)) in passed.chunks_mut(group).zip(sources) {
+                        for (((passed, sum), &slope), &value) in
+                            passed.iter_mut().zip(&mut sums).zip(gradient).zip(output)
+                        {
+                            *passed = if activation == Activation::Relu && value <= 0.0 {
+                                0.0
+                            } else {
+                                slope
+                            };
+                            *sum += *passed;
+                        }
                     }
-                }
-            },
-        );
-        sums
-    });
+                },
+            );
+            sums
+        });
     let mut to_bias = vec![0f64; channels];
     for pixel in sums.iter().flat_map(|sums| sums.chunks(channels)) {
         to_bias.iter_mut().zip(pixel).for_each(|(total, sum)| *total += f64::from(*sum));

@@ -70,7 +70,10 @@ pub fn conv2d(
     vb: VarBuilder,
 ) -> Result<Conv2d> {
     if in_channels.min(out_channels).min(kernel) == 0 {
-        return Err(Error::argument("conv2d", "the channel counts and the kernel must be at least 1"));
+        return Err(Error::argument(
+            "conv2d",
+            "the channel counts and the kernel must be at least 1",
+        ));
     }
     let bound = 1.0 / (kernel as f64 * (in_channels as f64).sqrt());
     let init = Init::Uniform { lo: -bound, up: bound };
@@ -92,8 +95,16 @@ impl Conv2d {
         let geometry = self.geometry(images)?;
         let bias = match &self.bias {
             Some(bias) if bias.dims() == [geometry.out_channels] => bias.clone(),
-            Some(bias) => return Err(Error::shape("conv2d", format!("a bias of [{}]", geometry.out_channels), bias)),
-            None => Tensor::zeros(geometry.out_channels, self.weight.dtype(), self.weight.device())?,
+            Some(bias) => {
+                return Err(Error::shape(
+                    "conv2d",
+                    format!("a bias of [{}]", geometry.out_channels),
+                    bias,
+                ));
+            }
+            None => {
+                Tensor::zeros(geometry.out_channels, self.weight.dtype(), self.weight.device())?
+            }
         };
         if cpu::is_fused([images, &self.weight, &bias]) {
             Ok(fused::convolve(images, &self.weight, &bias, geometry, self.config.activation)?)
@@ -104,18 +115,29 @@ impl Conv2d {
 
     fn geometry(&self, images: &Tensor) -> Result<Geometry> {
         let [batch, height, width, in_channels] = image_dims("conv2d", images)?;
-        let [out_channels, weight_channels, kernel_height, kernel_width] = image_dims("conv2d weight", &self.weight)?;
+        let [out_channels, weight_channels, kernel_height, kernel_width] =
+            image_dims("conv2d weight", &self.weight)?;
         let Conv2dConfig { padding, stride, .. } = self.config;
         if stride == 0 || stride.max(padding) > usize::from(u16::MAX) {
-            return Err(Error::argument("conv2d", format!("cannot use stride {stride} with padding {padding}")));
+            return Err(Error::argument(
+                "conv2d",
+                format!("cannot use stride {stride} with padding {padding}"),
+            ));
         }
         if in_channels != weight_channels {
-            let expected = format!("[batch, height, width, channel] with {weight_channels} channels");
+            let expected =
+                format!("[batch, height, width, channel] with {weight_channels} channels");
             return Err(Error::shape("conv2d", expected, images));
         }
-        let windows = |size: usize, kernel: usize| Some((size + 2 * padding).checked_sub(kernel)? / stride + 1);
-        let (Some(out_height), Some(out_width)) = (windows(height, kernel_height), windows(width, kernel_width)) else {
-            let expected = format!("images that hold a {kernel_height}x{kernel_width} kernel when padded by {padding}");
+        let windows = |size: usize, kernel: usize| {
+            Some((size + 2 * padding).checked_sub(kernel)? / stride + 1)
+        };
+        let (Some(out_height), Some(out_width)) =
+            (windows(height, kernel_height), windows(width, kernel_width))
+        else {
+            let expected = format!(
+                "images that hold a {kernel_height}x{kernel_width} kernel when padded by {padding}"
+            );
             return Err(Error::shape("conv2d", expected, images));
         };
         Ok(Geometry {
@@ -135,11 +157,18 @@ impl Conv2d {
     /// Pads and strides by hand: candle's gradient is right only without either.
     fn plain(&self, images: &Tensor, bias: &Tensor) -> Result<Tensor> {
         let Conv2dConfig { padding, stride, activation } = self.config;
-        let padded = channels_first(images)?.pad_with_zeros(2, padding, padding)?.pad_with_zeros(3, padding, padding)?;
+        let padded = channels_first(images)?
+            .pad_with_zeros(2, padding, padding)?
+            .pad_with_zeros(3, padding, padding)?;
         let mut output = padded.contiguous()?.conv2d(&self.weight.contiguous()?, 0, 1, 1, 1)?;
         if stride > 1 {
             for axis in [2, 3] {
-                let kept = Tensor::arange_step(0, output.dim(axis)? as u32, stride as u32, output.device())?;
+                let kept = Tensor::arange_step(
+                    0,
+                    output.dim(axis)? as u32,
+                    stride as u32,
+                    output.device(),
+                )?;
                 output = output.contiguous()?.index_select(&kept, axis)?;
             }
         }

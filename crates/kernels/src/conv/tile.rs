@@ -63,7 +63,11 @@ impl PatchSums<'_> {
     ///
     /// The bounds that `eval` asserts must hold, and the vectors must end within `self.columns`.
     #[inline(always)]
-    unsafe fn panel<I: Isa, const PATCHES: usize, const VECTORS: usize>(&mut self, isa: I, column: usize) -> usize {
+    unsafe fn panel<I: Isa, const PATCHES: usize, const VECTORS: usize>(
+        &mut self,
+        isa: I,
+        column: usize,
+    ) -> usize {
         let ops = isa.f32();
         let lanes = ops.len();
         let Pattern { runs, run_stride, run_len, step } = self.pattern;

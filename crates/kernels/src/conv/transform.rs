@@ -84,7 +84,10 @@ impl<I: Isa> Sum<I> {
 
 /// The matrix times `pixels`.
 #[inline(always)]
-fn expand<I: Isa, const KIND: u8, const P: usize, const N: usize>(isa: I, pixels: [I::F32; N]) -> [I::F32; P] {
+fn expand<I: Isa, const KIND: u8, const P: usize, const N: usize>(
+    isa: I,
+    pixels: [I::F32; N],
+) -> [I::F32; P] {
     let (ops, matrix) = (isa.f32(), const { &matrix::<P, N>(KIND) });
     let mut points = [ops.zero(); P];
     let (mut zero, mut infinity) = (Sum(isa, None), Sum(isa, None));
@@ -107,7 +110,10 @@ fn expand<I: Isa, const KIND: u8, const P: usize, const N: usize>(isa: I, pixels
 
 /// The matrix's transpose times `points`.
 #[inline(always)]
-fn reduce<I: Isa, const KIND: u8, const P: usize, const N: usize>(isa: I, points: [I::F32; P]) -> [I::F32; N] {
+fn reduce<I: Isa, const KIND: u8, const P: usize, const N: usize>(
+    isa: I,
+    points: [I::F32; P],
+) -> [I::F32; N] {
     let (ops, matrix) = (isa.f32(), const { &matrix::<P, N>(KIND) });
     let mut pixels = [ops.zero(); N];
     for (column, pixel) in pixels.iter_mut().enumerate() {
@@ -167,12 +173,15 @@ impl Window {
     /// Whether all `side`x`side` pixels are inside the image, and are whole vectors.
     #[inline(always)]
     fn is_regular(&self, side: usize, lanes: usize) -> bool {
-        self.contains(0, 0) && self.contains(side - 1, side - 1) && self.channels.is_multiple_of(lanes)
+        self.contains(0, 0)
+            && self.contains(side - 1, side - 1)
+            && self.channels.is_multiple_of(lanes)
     }
 
     #[inline(always)]
     fn contains(&self, y: usize, x: usize) -> bool {
-        y.wrapping_add_signed(self.corner[0]) < self.size[0] && x.wrapping_add_signed(self.corner[1]) < self.size[1]
+        y.wrapping_add_signed(self.corner[0]) < self.size[0]
+            && x.wrapping_add_signed(self.corner[1]) < self.size[1]
     }
 
     #[inline(always)]
@@ -223,7 +232,11 @@ impl<const KIND: u8, const P: usize, const N: usize> SimdOp for ToPoints<'_, KIN
 
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) {
-        if self.window.is_regular(N, isa.f32().len()) { self.run::<I, true>(isa) } else { self.run::<I, false>(isa) }
+        if self.window.is_regular(N, isa.f32().len()) {
+            self.run::<I, true>(isa)
+        } else {
+            self.run::<I, false>(isa)
+        }
     }
 }
 
@@ -243,7 +256,11 @@ impl<const KIND: u8, const P: usize, const N: usize> ToPoints<'_, KIND, P, N> {
                         // SAFETY: the lanes read are in the image, which `to_points` checked.
                         *pixel = unsafe {
                             let source = images.as_ptr().offset(window.offset(y, x)).add(channel);
-                            if whole { ops.load_ptr(source) } else { ops.load_ptr_mask(source, tail) }
+                            if whole {
+                                ops.load_ptr(source)
+                            } else {
+                                ops.load_ptr_mask(source, tail)
+                            }
                         };
                     }
                 }
@@ -300,7 +317,8 @@ impl<const KIND: u8, const P: usize, const N: usize> SimdOp for ToPixels<'_, KIN
         let (tail, floor) = (ops.first_n_mask(window.channels % ops.len()), ops.splat(floor));
         let mut columns = [[ops.zero(); N]; P];
         for channel in (0..window.channels).step_by(ops.len()) {
-            let (whole, bias) = (channel + ops.len() <= window.channels, ops.load(&bias[channel..]));
+            let (whole, bias) =
+                (channel + ops.len() <= window.channels, ops.load(&bias[channel..]));
             for (x, column) in columns.iter_mut().enumerate() {
                 let mut values = [ops.zero(); P];
                 for (y, value) in values.iter_mut().enumerate() {
@@ -323,7 +341,11 @@ impl<const KIND: u8, const P: usize, const N: usize> SimdOp for ToPixels<'_, KIN
                         // its caller owns them.
                         unsafe {
                             let target = images.start.offset(window.offset(y, x)).add(channel);
-                            if whole { ops.store_ptr(pixel, target) } else { ops.store_ptr_mask(pixel, target, tail) }
+                            if whole {
+                                ops.store_ptr(pixel, target)
+                            } else {
+                                ops.store_ptr_mask(pixel, target, tail)
+                            }
                         }
                     }
                 }

@@ -14,7 +14,9 @@ use super::matmul::{Matrix, matmul};
 use super::transform::{INPUT, OUTPUT, Points, Shared, WEIGHT, Window, to_pixels, to_points};
 use crate::cpu::{self, Scratch};
 
-fn env(name: &str, default: usize) -> usize { std::env::var(name).ok().map_or(default, |v| v.parse().unwrap()) }
+fn env(name: &str, default: usize) -> usize {
+    std::env::var(name).ok().map_or(default, |v| v.parse().unwrap())
+}
 /// Transformed weights of at most this many floats are cheap for every thread to stream by itself.
 static SMALL_WEIGHTS: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| env("SW", 1 << 19));
 /// Floats of transformed tiles that one thread keeps in its own cache.
@@ -61,7 +63,11 @@ struct Matrices {
 impl Matrices {
     fn new(points: usize, rows: usize, channels: usize) -> Self {
         let point_stride = staggered(rows * padded(channels));
-        Self { values: Scratch::new(points * point_stride), row_stride: padded(channels), point_stride }
+        Self {
+            values: Scratch::new(points * point_stride),
+            row_stride: padded(channels),
+            point_stride,
+        }
     }
 
     fn matrix(&self, point: usize, rows: usize, columns: usize) -> Matrix<'_> {
@@ -93,17 +99,26 @@ struct Winograd<'a, const P: usize, const M: usize, const K: usize> {
 impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
     fn algorithm(g: &Geometry) -> Algorithm {
         let (tiles, weights) = (Self::tiles(g), g.in_channels * padded(g.out_channels));
-        let transforms = tiles * (padded(g.in_channels) + padded(g.out_channels)) * *TILE_COST + weights * *WEIGHT_COST;
+        let transforms = tiles * (padded(g.in_channels) + padded(g.out_channels)) * *TILE_COST
+            + weights * *WEIGHT_COST;
         // The products are less efficient than direct convolution, much less when one vector wide.
         let products = tiles * g.in_channels * padded(g.out_channels).max(32) * 5 / 4;
-        Algorithm { run: |g, input, filter, gradient| Self::run(g, input, filter, gradient), cost: P * P * (products + transforms) }
+        Algorithm {
+            run: |g, input, filter, gradient| Self::run(g, input, filter, gradient),
+            cost: P * P * (products + transforms),
+        }
     }
 
     fn tiles(g: &Geometry) -> usize {
         g.batch * g.output[0].div_ceil(M) * g.output[1].div_ceil(M)
     }
 
-    fn run(g: &Geometry, input: &[f32], filter: Option<Filter>, gradient: Option<&[f32]>) -> Results {
+    fn run(
+        g: &Geometry,
+        input: &[f32],
+        filter: Option<Filter>,
+        gradient: Option<&[f32]>,
+    ) -> Results {
         let output_len = filter.map_or(0, |_| g.output_pixels() * g.out_channels);
         let mut output = Vec::with_capacity(output_len);
         let together = P * P * g.in_channels * padded(g.out_channels) > *SMALL_WEIGHTS;
@@ -121,19 +136,27 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
         };
         // A fixed share for each thread, so that the order of the sums never varies.
         let tiles = Self::tiles(g);
-        let share = if together { tiles } else { tiles.div_ceil(rayon::current_num_threads()).max(24) };
+        let share =
+            if together { tiles } else { tiles.div_ceil(rayon::current_num_threads()).max(24) };
         let firsts = (0..tiles).into_par_iter().step_by(share);
-        let sums: Vec<_> = firsts.map(|first| pass.run_share(first..tiles.min(first + share))).collect();
+        let sums: Vec<_> =
+            firsts.map(|first| pass.run_share(first..tiles.min(first + share))).collect();
         // SAFETY: with a filter, every tile has been written, and the tiles cover the output.
         unsafe { output.set_len(output_len) };
-        Results { output, weight_gradient: gradient.map_or_else(Vec::new, |_| Self::weight_gradient(g, &sums)) }
+        Results {
+            output,
+            weight_gradient: gradient.map_or_else(Vec::new, |_| Self::weight_gradient(g, &sums)),
+        }
     }
 
     /// Where a tile is read from the input, and where it lies in the output.
     fn windows(&self, tile: usize) -> (Window, Window) {
         let g = self.g;
         let [rows, columns] = g.output.map(|size| size.div_ceil(M));
-        let (image, corner) = (tile / columns / rows, [tile / columns % rows, tile % columns].map(|at| (at * M) as isize));
+        let (image, corner) = (
+            tile / columns / rows,
+            [tile / columns % rows, tile % columns].map(|at| (at * M) as isize),
+        );
         let read_from = [corner[0] - g.padding[0], corner[1] - g.padding[1]];
         (
             Window { image, size: g.input, channels: g.in_channels, corner: read_from },
@@ -145,12 +168,14 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
     fn run_share(&self, tiles: Range<usize>) -> Matrices {
         let g = self.g;
         let tile_len = P * P * (padded(g.in_channels) + padded(g.out_channels));
-        let most = if self.together { *SHARED_BLOCK_TILES } else { (*CACHED_BLOCK / tile_len).max(24) };
+        let most =
+            if self.together { *SHARED_BLOCK_TILES } else { (*CACHED_BLOCK / tile_len).max(24) };
         // Even blocks, in whole rows of the matrix product's kernel.
         let block = tiles.len().div_ceil(tiles.len().div_ceil(most)).next_multiple_of(6);
         let mut inputs = Matrices::new(P * P, block, g.in_channels);
         let mut outputs = Matrices::new(P * P, block, g.out_channels);
-        let mut sums = Matrices::new(P * P, self.gradient.map_or(0, |_| g.in_channels), g.out_channels);
+        let mut sums =
+            Matrices::new(P * P, self.gradient.map_or(0, |_| g.in_channels), g.out_channels);
         for first in tiles.clone().step_by(block) {
             let count = block.min(tiles.end - first);
             self.transform_tiles(first, count, &mut inputs, &mut outputs);
@@ -159,14 +184,28 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
             for_each(count, self.together, |row| {
                 let window = self.windows(first + row).1;
                 // SAFETY: tiles do not overlap in the output, and each belongs to one task.
-                unsafe { to_pixels::<OUTPUT, P, M>(&outputs.values, outputs.row(row), (bias, *floor), self.output, window) };
+                unsafe {
+                    to_pixels::<OUTPUT, P, M>(
+                        &outputs.values,
+                        outputs.row(row),
+                        (bias, *floor),
+                        self.output,
+                        window,
+                    )
+                };
             });
         }
         sums
     }
 
     /// Fills `inputs` from the input and, if there is a gradient, `outputs` from it.
-    fn transform_tiles(&self, first: usize, count: usize, inputs: &mut Matrices, outputs: &mut Matrices) {
+    fn transform_tiles(
+        &self,
+        first: usize,
+        count: usize,
+        inputs: &mut Matrices,
+        outputs: &mut Matrices,
+    ) {
         let (inputs, outputs) = (Rows::new(inputs), Rows::new(outputs));
         for_each(count, self.together, |row| {
             let (input_window, output_window) = self.windows(first + row);
@@ -174,19 +213,36 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
             unsafe {
                 to_points::<INPUT, P, P>(self.input, input_window, inputs.values, inputs.row(row));
                 if let Some(gradient) = self.gradient {
-                    to_points::<OUTPUT, P, M>(gradient, output_window, outputs.values, outputs.row(row));
+                    to_points::<OUTPUT, P, M>(
+                        gradient,
+                        output_window,
+                        outputs.values,
+                        outputs.row(row),
+                    );
                 }
             }
         });
     }
 
     /// For each point, moves the gradient in `outputs` into `sums`, then overwrites it with the output.
-    fn multiply(&self, count: usize, inputs: &Matrices, outputs: &mut Matrices, sums: &mut Matrices, accumulate: bool) {
+    fn multiply(
+        &self,
+        count: usize,
+        inputs: &Matrices,
+        outputs: &mut Matrices,
+        sums: &mut Matrices,
+        accumulate: bool,
+    ) {
         let (depth, columns) = (self.g.in_channels, outputs.row_stride);
         let multiply = |(point, (outputs, sums)): (usize, (&mut [f32], &mut [f32]))| {
             let inputs = inputs.matrix(point, count, depth);
             if self.gradient.is_some() {
-                matmul(inputs.transposed(), Matrix::new(outputs, count, columns, columns), sums, accumulate);
+                matmul(
+                    inputs.transposed(),
+                    Matrix::new(outputs, count, columns, columns),
+                    sums,
+                    accumulate,
+                );
             }
             if let Some((weights, ..)) = &self.filter {
                 matmul(inputs, weights.matrix(point, depth, columns), outputs, false);
@@ -194,10 +250,21 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
         };
         if self.together {
             let sums = sums.values.par_chunks_mut(sums.point_stride);
-            outputs.values.par_chunks_mut(outputs.point_stride).zip(sums).enumerate().with_max_len(1).for_each(multiply);
+            outputs
+                .values
+                .par_chunks_mut(outputs.point_stride)
+                .zip(sums)
+                .enumerate()
+                .with_max_len(1)
+                .for_each(multiply);
         } else {
             let sums = sums.values.chunks_mut(sums.point_stride);
-            outputs.values.chunks_mut(outputs.point_stride).zip(sums).enumerate().for_each(multiply);
+            outputs
+                .values
+                .chunks_mut(outputs.point_stride)
+                .zip(sums)
+                .enumerate()
+                .for_each(multiply);
         }
     }
 
@@ -205,7 +272,9 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
         let columns = padded(g.out_channels);
         let mut transformed = Matrices::new(P * P, g.in_channels, columns);
         let rows = Rows::new(&mut transformed);
-        let channels = (0..g.in_channels).into_par_iter().with_min_len(cpu::TASK_LEN.div_ceil(K * K * columns));
+        let channels = (0..g.in_channels)
+            .into_par_iter()
+            .with_min_len(cpu::TASK_LEN.div_ceil(K * K * columns));
         channels.for_each_init(
             || Scratch::zeroed(K * K * columns),
             |kernel, channel| {
@@ -213,7 +282,14 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
                     g.gather(weights, channel, tap, column);
                 }
                 // SAFETY: each task writes its own rows.
-                unsafe { to_points::<WEIGHT, P, K>(kernel, Window::whole(K, columns), rows.values, rows.row(channel)) };
+                unsafe {
+                    to_points::<WEIGHT, P, K>(
+                        kernel,
+                        Window::whole(K, columns),
+                        rows.values,
+                        rows.row(channel),
+                    )
+                };
             },
         );
         transformed
@@ -229,7 +305,15 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
                 for sums in shares {
                     let (target, window) = (Shared::new(&mut kernel), Window::whole(K, columns));
                     // SAFETY: `kernel` is this task's own.
-                    unsafe { to_pixels::<WEIGHT, P, K>(&sums.values, sums.row(channel), (&no_bias, f32::NEG_INFINITY), target, window) };
+                    unsafe {
+                        to_pixels::<WEIGHT, P, K>(
+                            &sums.values,
+                            sums.row(channel),
+                            (&no_bias, f32::NEG_INFINITY),
+                            target,
+                            window,
+                        )
+                    };
                     for (tap, column) in kernel.chunks(columns).enumerate() {
                         g.scatter(column, 0, tap, weights);
                     }

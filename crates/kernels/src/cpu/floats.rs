@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::cell::Cell;
 use std::ops::{Deref, Range};
 
-use candle_core::{CpuStorage, DType, Device, InplaceOp1, Layout, Result, Shape, Storage, StorageRef, Tensor};
+use candle_core::{
+    CpuStorage, DType, Device, InplaceOp1, Layout, Result, Shape, Storage, StorageRef, Tensor,
+};
 
 /// Whether the fused kernels serve these tensors: all are `f32` on the CPU.
 pub fn is_fused<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> bool {
@@ -66,7 +68,10 @@ pub fn read_rows(tensor: &Tensor, plane: usize, rows: Range<usize>) -> Result<Fl
         candle_core::bail!("read_rows: shape {:?} has no rows", layout.dims())
     };
     if rows.end > height || plane >= leading.iter().product() || width == 0 {
-        candle_core::bail!("read_rows: shape {:?} has no rows {rows:?} in plane {plane}", layout.dims())
+        candle_core::bail!(
+            "read_rows: shape {:?} has no rows {rows:?} in plane {plane}",
+            layout.dims()
+        )
     }
     let (mut start, mut rest) = (layout.start_offset() + rows.start * row_stride, plane);
     for (size, stride) in leading.iter().zip(strides).rev() {
@@ -83,7 +88,10 @@ pub fn read_rows(tensor: &Tensor, plane: usize, rows: Range<usize>) -> Result<Fl
         Storage::Cpu(CpuStorage::U8(values)) => block.copy(values, f32::from),
         Storage::Cpu(CpuStorage::F16(values)) => block.copy(values, |value| value.to_f32_const()),
         Storage::Cpu(CpuStorage::BF16(values)) => block.copy(values, |value| value.to_f32_const()),
-        _ => candle_core::bail!("expected u8, f16, bf16, f32 or f64 values on the CPU, got {:?}", tensor.dtype()),
+        _ => candle_core::bail!(
+            "expected u8, f16, bf16, f32 or f64 values on the CPU, got {:?}",
+            tensor.dtype()
+        ),
     }
     .into())
 }
@@ -112,7 +120,10 @@ impl Block {
                     match self.step {
                         0 => row.fill(convert(source[0])),
                         1 => row.iter_mut().zip(source).for_each(|(to, from)| *to = convert(*from)),
-                        step => row.iter_mut().enumerate().for_each(|(x, to)| *to = convert(source[x * step])),
+                        step => row
+                            .iter_mut()
+                            .enumerate()
+                            .for_each(|(x, to)| *to = convert(source[x * step])),
                     }
                 }
             },
@@ -147,4 +158,3 @@ pub fn write(tensor: &Tensor, change: impl FnOnce(&mut [f32]) -> Result<()>) -> 
 pub fn tensor(values: Vec<f32>, shape: impl Into<Shape>) -> Result<Tensor> {
     Tensor::from_vec(values, shape.into(), &Device::Cpu)
 }
-

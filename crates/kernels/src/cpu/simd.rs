@@ -78,7 +78,11 @@ impl<I: Isa> Chunk<I> {
         // SAFETY: the lanes read lie in `start..len`, which the assertion puts inside `values`.
         unsafe {
             let first = values.as_ptr().add(start);
-            if self.is_whole() { isa.f32().load_ptr(first) } else { isa.f32().load_ptr_mask(first, tail) }
+            if self.is_whole() {
+                isa.f32().load_ptr(first)
+            } else {
+                isa.f32().load_ptr_mask(first, tail)
+            }
         }
     }
 

@@ -33,7 +33,8 @@ impl SsimWindow {
     /// The weights along one axis, which sum to 1.
     pub fn taps(self) -> Vec<f64> {
         let radius = self.radius() as i32;
-        let weight = |at: i32| if self == Self::Gaussian { (-f64::from(at * at) / 4.5).exp() } else { 1.0 };
+        let weight =
+            |at: i32| if self == Self::Gaussian { (-f64::from(at * at) / 4.5).exp() } else { 1.0 };
         let total: f64 = (-radius..=radius).map(weight).sum();
         (-radius..=radius).map(|at| weight(at) / total).collect()
     }
@@ -144,7 +145,11 @@ impl<I: Isa, const SIZE: usize> Filter<I, SIZE> {
             let before = ops.sub(chunk.load(lines[tap]), centre);
             let after = ops.sub(chunk.load(lines[SIZE - 1 - tap]), centre);
             shift = ops.mul_add(self.taps[tap], ops.add(before, after), shift);
-            square = ops.mul_add(self.taps[tap], ops.mul_add(before, before, ops.mul(after, after)), square);
+            square = ops.mul_add(
+                self.taps[tap],
+                ops.mul_add(before, before, ops.mul(after, after)),
+                square,
+            );
         }
         (ops.add(centre, shift), ops.mul_sub_from(shift, shift, square))
     }
@@ -172,7 +177,11 @@ impl<const SIZE: usize> SimdOp for Kernel<'_, SIZE> {
             if has_windows {
                 pass.read_row(y + SIZE - 1);
                 pass.filter_columns(y);
-                let sum = if gradient.is_some() { pass.score_row::<true>(y) } else { pass.score_row::<false>(y) };
+                let sum = if gradient.is_some() {
+                    pass.score_row::<true>(y)
+                } else {
+                    pass.score_row::<false>(y)
+                };
                 total += if y >= band.first_row { sum } else { 0.0 };
             }
             if let Some((scale, rows, spread)) = &mut gradient {
@@ -246,7 +255,8 @@ impl<'a, I: Isa, const SIZE: usize> Pass<'a, I, SIZE> {
         let ops = self.filter.isa.f32();
         let (a, b) = (&self.band.planes[0][self.pixels(y)], &self.band.planes[1][self.pixels(y)]);
         let [sums, differences] = &mut self.latest;
-        let (sums, differences, scale) = (sums.row_mut(y), differences.row_mut(y), ops.splat(self.band.range.recip()));
+        let (sums, differences, scale) =
+            (sums.row_mut(y), differences.row_mut(y), ops.splat(self.band.range.recip()));
         for chunk in self.row {
             let (a, b) = (chunk.load(a), chunk.load(b));
             chunk.store(ops.mul(ops.add(a, b), scale), sums);
@@ -273,10 +283,13 @@ impl<'a, I: Isa, const SIZE: usize> Pass<'a, I, SIZE> {
         let (filter, ops, count) = (self.filter, self.filter.isa.f32(), self.windows.len());
         let [c1, c2] = self.band.window.constants();
         let (c1, c2, half) = (ops.splat(c1 as f32), ops.splat(c2 as f32), ops.splat(0.5));
-        let weights = self.band.weights.map(|weights| &weights[self.pixels(y + SIZE / 2)][SIZE / 2..]);
+        let weights =
+            self.band.weights.map(|weights| &weights[self.pixels(y + SIZE / 2)][SIZE / 2..]);
         let [[s_means, s_variances], [d_means, d_variances]] = &self.columns;
-        let (s_means, s_variances) = (shifts(s_means.row(0), count), shifts(s_variances.row(0), count));
-        let (d_means, d_variances) = (shifts(d_means.row(0), count), shifts(d_variances.row(0), count));
+        let (s_means, s_variances) =
+            (shifts(s_means.row(0), count), shifts(s_variances.row(0), count));
+        let (d_means, d_variances) =
+            (shifts(d_means.row(0), count), shifts(d_variances.row(0), count));
         let mut sum = Sum::new(filter.isa);
         for chunk in self.windows {
             // A window's variance is that of its columns' means plus the mean of their variances.
@@ -293,15 +306,23 @@ impl<'a, I: Isa, const SIZE: usize> Pass<'a, I, SIZE> {
                 None => ops.one(),
             };
             let loss = ops.mul_add(c, ops.sub(ops.one(), l), l);
-            sum.add(chunk.trim(ops.mul(weight, ops.select(ops.zero(), loss, ops.lt(loss, ops.zero())))));
+            sum.add(
+                chunk.trim(ops.mul(weight, ops.select(ops.zero(), loss, ops.lt(loss, ops.zero())))),
+            );
             if SLOPES {
                 let through_l = ops.div(ops.mul_sub_from(weight, c, weight), brightness);
                 let through_c = ops.div(ops.mul_sub_from(weight, l, weight), contrast);
                 let two = ops.splat(2.0);
-                let of_means = ops.mul(through_l, ops.mul_sub_from(l, ops.add(mean_s, mean_d), ops.mul(two, mean_d)));
-                let (of_s, of_d) = (ops.neg(ops.mul(through_c, c)), ops.mul(through_c, ops.sub(two, c)));
-                let constant = ops.mul_sub_from(of_s, ops.sub(mean_s, ops.splat(self.origin[0])), of_means);
-                let constant = ops.mul_sub_from(of_d, ops.sub(mean_d, ops.splat(self.origin[1])), constant);
+                let of_means = ops.mul(
+                    through_l,
+                    ops.mul_sub_from(l, ops.add(mean_s, mean_d), ops.mul(two, mean_d)),
+                );
+                let (of_s, of_d) =
+                    (ops.neg(ops.mul(through_c, c)), ops.mul(through_c, ops.sub(two, c)));
+                let constant =
+                    ops.mul_sub_from(of_s, ops.sub(mean_s, ops.splat(self.origin[0])), of_means);
+                let constant =
+                    ops.mul_sub_from(of_d, ops.sub(mean_d, ops.splat(self.origin[1])), constant);
                 for (index, slope) in [constant, of_s, of_d].iter().enumerate() {
                     chunk.store(*slope, &mut self.slopes.row_mut(index)[SIZE - 1..]);
                 }
@@ -313,7 +334,8 @@ impl<'a, I: Isa, const SIZE: usize> Pass<'a, I, SIZE> {
     #[inline(always)]
     fn spread_across(&self, y: usize, has_windows: bool, spread: &mut Spread<SIZE>) {
         for (index, ring) in spread.0.iter_mut().enumerate() {
-            let (row, slopes) = (ring.row_mut(y), shifts(self.slopes.row(index), self.whole_row.len()));
+            let (row, slopes) =
+                (ring.row_mut(y), shifts(self.slopes.row(index), self.whole_row.len()));
             if has_windows {
                 for chunk in self.whole_row {
                     chunk.store(self.filter.mean(chunk, &slopes), row);
@@ -328,12 +350,14 @@ impl<'a, I: Isa, const SIZE: usize> Pass<'a, I, SIZE> {
     fn spread_down(&self, y: usize, spread: &Spread<SIZE>, scale: f32, gradient: &mut [f32]) {
         let (ops, width) = (self.filter.isa.f32(), self.band.width);
         let [constants, of_s, of_d] = &spread.0;
-        let (constants, of_s, of_d) = (constants.rows(y + 1, width), of_s.rows(y + 1, width), of_d.rows(y + 1, width));
+        let (constants, of_s, of_d) =
+            (constants.rows(y + 1, width), of_s.rows(y + 1, width), of_d.rows(y + 1, width));
         let (sums, differences) = (self.latest[0].row(y), self.latest[1].row(y));
         for chunk in self.row {
             let s = ops.sub(chunk.load(sums), ops.splat(self.origin[0]));
             let d = ops.sub(chunk.load(differences), ops.splat(self.origin[1]));
-            let slope = ops.mul_add(s, self.filter.mean(chunk, &of_s), self.filter.mean(chunk, &constants));
+            let slope =
+                ops.mul_add(s, self.filter.mean(chunk, &of_s), self.filter.mean(chunk, &constants));
             let slope = ops.mul_add(d, self.filter.mean(chunk, &of_d), slope);
             chunk.store(ops.mul(slope, ops.splat(scale / self.band.range)), gradient);
         }

@@ -1,0 +1,105 @@
+//! Finding clips in folders and lists.
+
+use std::path::{Path, PathBuf};
+
+use walkdir::WalkDir;
+
+use crate::format::Format;
+use crate::{ArrayOptions, Clip, Error, Result};
+
+/// Every clip at `path`: a clip, an array of clips, a folder tree, or a text file that lists any of
+/// those, one a line, relative to itself. There is at least one.
+///
+/// In a tree, each video, GIF and array is a clip, and so are each folder's images together. Names
+/// sort naturally, `2` before `10`. Hidden and unrelated files are passed over.
+pub fn find_clips(path: impl AsRef<Path>, options: &ArrayOptions) -> Result<Vec<Clip>> {
+    let path = path.as_ref();
+    if Format::of(path) == Format::List && !path.is_dir() {
+        in_list(path, options)
+    } else {
+        in_tree(path, options)
+    }
+}
+
+fn in_list(list: &Path, options: &ArrayOptions) -> Result<Vec<Clip>> {
+    check_file(list)?;
+    let text = std::fs::read_to_string(list)
+        .map_err(|error| Error::read(list, format!("{error}; a list must be UTF-8 text")))?;
+    let mut clips = Vec::new();
+    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+        let name = line.trim();
+        if !name.is_empty() {
+            let found = in_tree(&list.with_file_name(name), options);
+            clips.extend(
+                found.map_err(|error| Error::read(list, format!("line {number}: {error}")))?,
+            );
+        }
+    }
+    if clips.is_empty() {
+        Err(Error::read(list, "the list is empty; put one clip's path on each line"))
+    } else {
+        Ok(clips)
+    }
+}
+
+fn in_tree(path: &Path, options: &ArrayOptions) -> Result<Vec<Clip>> {
+    if !path.is_dir() {
+        return Clip::in_file(path, options);
+    }
+    let mut clips = Vec::new();
+    for files in files(path, usize::MAX)?.chunk_by(|a, b| a.parent() == b.parent()) {
+        let mut images = Vec::new();
+        for file in files {
+            match Format::of(file) {
+                Format::Image => images.push(file.clone()),
+                Format::Gif | Format::Array | Format::Video => {
+                    clips.extend(Clip::in_file(file, options)?)
+                }
+                Format::List | Format::Unknown => {}
+            }
+        }
+        if !images.is_empty() {
+            clips.push(Clip::of_images(files[0].parent().unwrap_or(path), images));
+        }
+    }
+    if clips.is_empty() {
+        Err(Error::read(path, "the folder holds no videos, images or arrays"))
+    } else {
+        Ok(clips)
+    }
+}
+
+/// The visible files down to `depth`, in natural order, each folder's together.
+pub(crate) fn files(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
+    let walk =
+        WalkDir::new(folder).min_depth(1).max_depth(depth).follow_links(true).sort_by(|a, b| {
+            let by_name =
+                || natural(&a.file_name().to_string_lossy(), &b.file_name().to_string_lossy());
+            a.path().is_dir().cmp(&b.path().is_dir()).then_with(by_name)
+        });
+    let mut files = Vec::new();
+    for entry in walk
+        .into_iter()
+        .filter_entry(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
+    {
+        let entry = entry.map_err(|error| Error::read(folder, error))?;
+        if entry.file_type().is_file() {
+            files.push(entry.into_path());
+        }
+    }
+    Ok(files)
+}
+
+fn natural(a: &str, b: &str) -> std::cmp::Ordering {
+    alphanumeric_sort::compare_str(a.to_lowercase(), b.to_lowercase()).then_with(|| a.cmp(b))
+}
+
+pub(crate) fn check_file(path: &Path) -> Result<()> {
+    match path.metadata() {
+        Ok(file) if file.is_file() && file.len() == 0 => {
+            Err(Error::read(path, "the file is empty"))
+        }
+        Ok(_) => Ok(()),
+        Err(error) => Err(Error::read(path, format!("{error}; check the path"))),
+    }
+}

@@ -1,0 +1,126 @@
+use ndarray::{ArcArray, Array3, ArrayView3, ArrayViewMut3, Ix3, Zip, s};
+
+/// One `[height, width, channel]` image. Cloning shares the pixels.
+///
+/// Integers span their type, and floats are in `[0, 1]`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Frame {
+    /// 8 bits a channel.
+    U8(ArcArray<u8, Ix3>),
+    /// 16 bits a channel.
+    U16(ArcArray<u16, Ix3>),
+    /// Floating point.
+    F32(ArcArray<f32, Ix3>),
+}
+
+/// The type of a [`Frame`]'s pixels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Depth {
+    /// `u8`.
+    U8,
+    /// `u16`.
+    U16,
+    /// `f32`.
+    F32,
+}
+
+/// Evaluates `$body` with `$pixels` as the frame's array and `$white` as its largest value.
+macro_rules! with_pixels {
+    ($frame:expr, |$pixels:ident, $white:pat_param| $body:expr) => {
+        match $frame {
+            Frame::U8($pixels) => {
+                let $white = f32::from(u8::MAX);
+                $body
+            }
+            Frame::U16($pixels) => {
+                let $white = f32::from(u16::MAX);
+                $body
+            }
+            Frame::F32($pixels) => {
+                let $white = 1f32;
+                $body
+            }
+        }
+    };
+}
+
+macro_rules! from_arrays {
+    ($($element:ty => $variant:ident),*) => {$(
+        impl From<Array3<$element>> for Frame {
+            fn from(pixels: Array3<$element>) -> Self {
+                Self::$variant(pixels.into())
+            }
+        }
+    )*};
+}
+
+from_arrays!(u8 => U8, u16 => U16, f32 => F32);
+
+impl Frame {
+    /// From `[channel, height, width]` values, which are clamped to `[0, 1]` and rounded to `depth`.
+    pub fn from_planes(planes: ArrayView3<f32>, depth: Depth) -> Self {
+        fn convert<T: Copy + Default>(
+            planes: ArrayView3<f32>,
+            convert: impl Fn(f32) -> T,
+        ) -> Array3<T> {
+            let (channels, height, width) = planes.dim();
+            let mut pixels = Array3::default((height, width, channels));
+            for (channel, plane) in planes.outer_iter().enumerate() {
+                pixels
+                    .slice_mut(s![.., .., channel])
+                    .zip_mut_with(&plane, |to, from| *to = convert(from.clamp(0.0, 1.0)));
+            }
+            pixels
+        }
+        match depth {
+            Depth::U8 => convert(planes, |value| (value * f32::from(u8::MAX) + 0.5) as u8).into(),
+            Depth::U16 => {
+                convert(planes, |value| (value * f32::from(u16::MAX) + 0.5) as u16).into()
+            }
+            Depth::F32 => convert(planes, |value| value).into(),
+        }
+    }
+
+    /// The pixels as `[channel, height, width]` values in `[0, 1]`.
+    pub fn to_planes(&self) -> Array3<f32> {
+        let (height, width, channels) = self.dim();
+        let mut planes = Array3::zeros((channels, height, width));
+        self.copy_to([0, 0], planes.view_mut());
+        planes
+    }
+
+    /// `(height, width, channels)`.
+    pub fn dim(&self) -> (usize, usize, usize) {
+        with_pixels!(self, |pixels, _| pixels.dim())
+    }
+
+    /// The type of the pixels.
+    pub fn depth(&self) -> Depth {
+        match self {
+            Self::U8(_) => Depth::U8,
+            Self::U16(_) => Depth::U16,
+            Self::F32(_) => Depth::F32,
+        }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        with_pixels!(self, |pixels, _| pixels.first().map_or(0, size_of_val) * pixels.len())
+    }
+
+    /// Fills `planes` from the region at `corner`. A grey frame fills every plane.
+    pub(crate) fn copy_to(&self, [top, left]: [usize; 2], mut planes: ArrayViewMut3<f32>) {
+        let (_, height, width) = planes.dim();
+        for (channel, plane) in planes.outer_iter_mut().enumerate() {
+            let region = s![top..top + height, left..left + width, channel % self.dim().2];
+            with_pixels!(self, |pixels, white| Zip::from(plane)
+                .and(pixels.slice(region))
+                .for_each(|to, &from| *to = Into::<f32>::into(from) / white));
+        }
+    }
+
+    /// Such as `320x240 with 3 channels`.
+    pub(crate) fn describe(&self) -> String {
+        let (height, width, channels) = self.dim();
+        format!("{width}x{height} with {channels} channel{}", if channels == 1 { "" } else { "s" })
+    }
+}

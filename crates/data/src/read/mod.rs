@@ -1,0 +1,5 @@
+//! One decoder for each kind of clip.
+
+pub(crate) mod array;
+pub(crate) mod images;
+pub(crate) mod video;

@@ -1,0 +1,39 @@
+//! Between the data crate's arrays and tensors.
+
+use candle_core::{Device, Tensor};
+use ndarray::{Array, ArrayView3, Dimension};
+use nextframe_data::{Depth, Frame};
+use nextframe_kernels::{Error as OpError, cpu};
+
+use crate::Result;
+
+/// Frames of one size as a `[1, time, channel, height, width]` tensor in `[0, 1]`.
+pub fn frames_to_tensor(frames: &[Frame], device: &Device) -> Result<Tensor> {
+    Ok(stack(frames.iter().map(Frame::to_planes).collect(), device)?.unsqueeze(0)?)
+}
+
+/// A `[channel, height, width]` tensor, with any leading axes of size 1, as a frame.
+pub fn tensor_to_frame(tensor: &Tensor, depth: Depth) -> Result<Frame> {
+    let values = cpu::read(tensor)?;
+    let shape = tensor
+        .dims()
+        .last_chunk::<3>()
+        .filter(|shape| shape.iter().product::<usize>() == values.len());
+    match shape.and_then(|&shape| ArrayView3::from_shape(shape, &values).ok()) {
+        Some(planes) => Ok(Frame::from_planes(planes, depth)),
+        None => {
+            Err(OpError::shape("tensor_to_frame", "one [channel, height, width] frame", tensor)
+                .into())
+        }
+    }
+}
+
+/// Arrays of one shape, in standard layout, along a new first axis.
+pub(crate) fn stack<D: Dimension>(arrays: Vec<Array<f32, D>>, device: &Device) -> Result<Tensor> {
+    let tensor = |array: Array<f32, D>| {
+        let shape = array.shape().to_vec();
+        cpu::tensor(array.into_raw_vec_and_offset().0, shape)
+    };
+    Ok(Tensor::stack(&arrays.into_iter().map(tensor).collect::<candle_core::Result<Vec<_>>>()?, 0)?
+        .to_device(device)?)
+}

@@ -1,0 +1,45 @@
+/// Whatever can go wrong in nextframe.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A recipe is unknown or invalid.
+    #[error("cannot use the recipe {name}: {problem}")]
+    Recipe {
+        /// Its name or path.
+        name: String,
+        /// The cause and, where there is one, the cure.
+        problem: String,
+    },
+    /// Something failed on one clip.
+    #[error("{clip}: {error}")]
+    Clip {
+        /// The clip's name.
+        clip: String,
+        /// What failed.
+        error: Box<Error>,
+    },
+    /// A tensor or a setting does not suit an operation.
+    #[error(transparent)]
+    Operation(#[from] nextframe_kernels::Error),
+    /// A clip cannot be read, written or sampled.
+    #[error(transparent)]
+    Data(#[from] nextframe_data::Error),
+    /// Training failed, or a model file cannot be used.
+    #[error(transparent)]
+    Train(#[from] nextframe_train::Error),
+    /// candle failed.
+    #[error(transparent)]
+    Candle(#[from] candle_core::Error),
+}
+
+/// A result with this crate's [`Error`].
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl From<Error> for candle_core::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Candle(error) => error,
+            error => Self::wrap(error),
+        }
+    }
+}
