@@ -1,7 +1,6 @@
 //! Inverse search: aligns overlapping patches by Gauss-Newton steps, then blends their shifts.
 
 use nextframe_kernels::cpu;
-use rayon::prelude::*;
 
 use crate::plane::Plane;
 
@@ -36,7 +35,7 @@ pub(crate) fn search(images: &[Plane; 2], guess: &[Plane; 2]) -> [Plane; 2] {
             },
         )
     };
-    let votes: Vec<_> = tops.par_chunks(STRIPE).map(search_stripe).collect();
+    let votes = cpu::map(tops.chunks(STRIPE), search_stripe);
 
     let mut sums = [(); 3].map(|()| Plane::zeros(images[0].height, images[0].width, 1));
     for (votes, tops) in votes.iter().zip(tops.chunks(STRIPE)) {

@@ -1,5 +1,4 @@
 use candle_core::{DType, Tensor};
-use rayon::prelude::*;
 
 use crate::error::image_dims;
 use crate::{Error, Result, cpu};
@@ -128,12 +127,18 @@ impl Frame {
         fill: impl Fn(usize, usize, &mut [&mut [f32]]) + Sync,
     ) -> Vec<f32> {
         let mut output = vec![0.0; images * planes * self.area()];
-        let mut rows: Vec<_> = output.chunks_mut(self.width).enumerate().collect();
-        rows.sort_by_cached_key(|(row, _)| (row / (planes * self.height), row % self.height));
-        let mut rows: Vec<_> = rows.into_iter().map(|(_, row)| row).collect();
-        let tasks =
-            rows.par_chunks_mut(planes).enumerate().with_min_len(4096usize.div_ceil(self.width));
-        tasks.for_each(|(row, rows)| fill(row / self.height, row % self.height, rows));
+        let step = 4096usize.div_ceil(self.width);
+        let mut tasks = Vec::new();
+        for (image, planes) in output.chunks_mut(planes * self.area()).enumerate() {
+            let mut planes: Vec<_> = planes.chunks_mut(self.area()).map(|plane| plane.chunks_mut(self.width)).collect();
+            for rows in cpu::ranges(self.height, step) {
+                let lines = rows.clone().flat_map(|_| planes.iter_mut().filter_map(Iterator::next).collect::<Vec<_>>());
+                tasks.push((image, rows, lines.collect::<Vec<_>>()));
+            }
+        }
+        cpu::map(tasks, |(image, rows, mut lines)| {
+            rows.zip(lines.chunks_mut(planes)).for_each(|(y, lines)| fill(image, y, lines));
+        });
         output
     }
 

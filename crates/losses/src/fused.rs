@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use candle_core::{Result, Tensor};
 use nextframe_kernels::cpu;
-use rayon::prelude::*;
 
 use crate::formula::{Argument, Band, Formula, Gradient, Sums};
 
@@ -28,7 +27,8 @@ impl Job {
 
     /// The rows of a task: enough that re-reading the neighbours of its ends costs little.
     fn task_rows(&self) -> usize {
-        cpu::TASK_LEN.div_ceil(self.size()[1]).max(24 * self.formula.reach())
+        let ([height, width], reach) = (self.size(), self.formula.reach());
+        (cpu::TASK_LEN / 2).div_ceil(width).max(height.min(24 * reach))
     }
 
     /// Splits rows counted through the whole tensor into `(part, plane, rows of that plane)`.
@@ -78,16 +78,10 @@ impl Job {
 
     fn run_tasks(
         &self,
-        task: impl Fn(Range<usize>) -> TaskSums + Sync + Send,
+        task: impl Fn(Range<usize>) -> TaskSums + Sync,
     ) -> Result<Vec<Sums>> {
-        let (rows, step) = (self.prediction.elem_count() / self.size()[1], self.task_rows());
-        self.add_up(
-            (0..rows)
-                .into_par_iter()
-                .step_by(step)
-                .map(|first| task(first..rows.min(first + step)))
-                .collect(),
-        )
+        let rows = self.prediction.elem_count() / self.size()[1];
+        self.add_up(cpu::map(cpu::ranges(rows, self.task_rows()), task))
     }
 
     fn add_up(&self, tasks: Vec<TaskSums>) -> Result<Vec<Sums>> {

@@ -1,5 +1,4 @@
 use nextframe_kernels::cpu::{self, SsimWindow};
-use rayon::prelude::*;
 
 use crate::pair::Pair;
 use crate::tally::Mean;
@@ -187,7 +186,10 @@ impl Metrics<'_> {
         let task_len =
             if wanted == Wanted::PixelErrors { cpu::TASK_LEN } else { cpu::TASK_LEN / 4 };
         let frames_per_task = task_len.div_ceil(pair.channels * pair.height * pair.width);
-        (0..pair.frames).into_par_iter().with_min_len(frames_per_task).map(frame).collect()
+        // Too few frames to go round are taken in turn, and the threads share each one's bands.
+        let step = if pair.frames < 2 * cpu::threads() && frames_per_task == 1 { pair.frames + 1 } else { frames_per_task };
+        let tasks = cpu::map(cpu::ranges(pair.frames, step), |frames| frames.map(&frame).collect::<Vec<_>>());
+        tasks.into_iter().flatten().collect()
     }
 
     fn window(&self) -> SsimWindow {

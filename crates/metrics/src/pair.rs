@@ -1,7 +1,6 @@
 use std::ops::Range;
 
 use nextframe_kernels::cpu::{self, Floats};
-use rayon::prelude::*;
 
 use crate::{Error, Frames, Result};
 
@@ -88,10 +87,9 @@ impl<'a> Pair<'a> {
             let (channel, band) = (index / bands, index % bands);
             sums(frame * self.channels + channel, band * rows / bands..(band + 1) * rows / bands)
         };
-        let tasks = (0..self.channels * bands)
-            .into_par_iter()
-            .with_min_len(cpu::TASK_LEN / 2 * bands / (rows * self.width) + 1);
-        let bands = tasks.map(band).collect::<Result<Vec<_>>>()?;
+        let step = (cpu::TASK_LEN / 2 * bands).div_ceil(rows * self.width);
+        let tasks = cpu::map(cpu::ranges(self.channels * bands, step), |bands| bands.map(&band).collect::<Vec<_>>());
+        let bands = tasks.into_iter().flatten().collect::<Result<Vec<_>>>()?;
         Ok(std::array::from_fn(|index| bands.iter().map(|sums| sums[index]).sum()))
     }
 }

@@ -2,9 +2,9 @@ use std::sync::OnceLock;
 
 use candle_core::{DType, Device, Tensor};
 use candle_nn::{Optimizer, VarMap};
-use ndarray::{Array4, Axis};
+
 use nextframe_data::{Footage, Frame, LeftOut, Patch, PatchSampler};
-use nextframe_kernels::seeded_var_builder;
+use nextframe_kernels::{cpu, seeded_var_builder};
 use nextframe_losses::Combined;
 use nextframe_multiscale::{Generator, pyramid};
 use nextframe_train::{Adam, AdamConfig, Budget, Progress};
@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use crate::convert::stack;
 use crate::recipe::invalid;
-use crate::{Model, Recipe, Result, frames_to_tensor, model, tensor_to_frame};
+use crate::{Model, OpticalFlow, Predictor, Recipe, Result, frames_to_tensor, model, tensor_to_frame};
 
 /// A recipe, its data and the weights being trained.
 ///
@@ -92,7 +92,7 @@ impl Training {
     pub fn run(
         &mut self,
         budget: Budget,
-        observe: impl FnMut(&Progress) + Send,
+        observe: impl FnMut(&Progress) ,
     ) -> Result<Progress> {
         let mut adam = Adam::new(self.vars.all_vars(), AdamConfig::default())?;
         let loss = |step| Ok(self.loss(self.steps + step)?);
@@ -111,10 +111,7 @@ impl Training {
 
     fn loss(&self, step: u64) -> Result<Tensor> {
         let config = &self.recipe.model;
-        let samples = (0..self.recipe.batch)
-            .into_par_iter()
-            .map(|index| self.sample(self.sampler.sample(step, index)));
-        let batch = stack(samples.collect::<Result<_>>()?, &self.device)?;
+        let batch = self.batch(step)?;
         let future = |index: usize| {
             batch.narrow(1, config.frames_in + index * config.frames_out, config.frames_out)
         };
@@ -130,28 +127,25 @@ impl Training {
         Ok(Combined::from(self.recipe.loss).forward(&doubled(predictions)?, &targets, None)?.total)
     }
 
-    /// The patch's context, its future, then its guide if the model takes one.
-    fn sample(&self, patch: Patch) -> Result<Array4<f32>> {
-        let (config, mut pixels) = (&self.recipe.model, patch.pixels());
-        if config.guided {
-            // Not `get_or_init`: while the flow runs, rayon may hand this thread the same window.
-            let guide = match self.guides[patch.window].get() {
-                Some(guide) => guide,
-                None => {
-                    let context = &patch.frames[config.frames_in - 2..config.frames_in];
-                    let guide = model::guide(config, &frames_to_tensor(context, &Device::Cpu)?)?
-                        .chunk(config.frames_out, 1)?;
-                    let guide = guide
-                        .iter()
-                        .map(|frame| tensor_to_frame(frame, context[0].depth()))
-                        .collect::<Result<_>>()?;
-                    self.guides[patch.window].get_or_init(|| guide)
-                }
-            };
-            pixels
-                .append(Axis(0), patch.pixels_of(guide)?.view())
-                .map_err(candle_core::Error::wrap)?;
-        }
-        Ok(pixels)
+    /// Each sample's context, its future, then its guide if the model takes one.
+    fn batch(&self, step: u64) -> Result<Tensor> {
+        let patches = cpu::map(0..self.recipe.batch, |index| self.sampler.sample(step, index));
+        let is_unguided = |patch: &&Patch| self.recipe.model.guided && self.guides[patch.window].get().is_none();
+        let unguided: Vec<_> = patches.iter().filter(is_unguided).collect();
+        unguided.into_par_iter().try_for_each(|patch| self.find_guide(patch))?;
+        let cut = |patch: Patch| {
+            let guide = self.guides[patch.window].get().into_iter().flatten();
+            patch.pixels_of(&patch.frames.iter().chain(guide).cloned().collect::<Vec<_>>())
+        };
+        stack(cpu::map(patches, cut).into_iter().collect::<nextframe_data::Result<_>>()?, &self.device)
+    }
+
+    fn find_guide(&self, patch: &Patch) -> Result<()> {
+        let config = &self.recipe.model;
+        let context = &patch.frames[config.frames_in - OpticalFlow.context_frames()..config.frames_in];
+        let guide = model::guide(config, &frames_to_tensor(context, &Device::Cpu)?)?.chunk(config.frames_out, 1)?;
+        let guide = guide.iter().map(|frame| tensor_to_frame(frame, context[0].depth())).collect::<Result<_>>()?;
+        self.guides[patch.window].get_or_init(|| guide);
+        Ok(())
     }
 }

@@ -2,7 +2,6 @@ use candle_core::backprop::GradStore;
 use candle_core::{DType, Result, Tensor, Var};
 use candle_nn::Optimizer;
 use nextframe_kernels::cpu;
-use rayon::prelude::*;
 
 /// [`Adam`]'s settings. The defaults are PyTorch's.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,7 +59,7 @@ impl Optimizer for Adam {
     }
 
     fn step(&mut self, gradients: &GradStore) -> Result<()> {
-        self.parameters.par_iter_mut().try_for_each(|parameter| {
+        self.parameters.iter_mut().try_for_each(|parameter| {
             match gradients.get(&parameter.var) {
                 Some(gradient) => parameter.update(gradient, &self.config),
                 None => Ok(()),
@@ -109,13 +108,8 @@ impl Parameter {
             cpu::write(&self.mean, |means| {
                 cpu::write(&self.square, |squares| {
                     let len = cpu::TASK_LEN;
-                    let tasks = (
-                        weights.par_chunks_mut(len),
-                        means.par_chunks_mut(len),
-                        squares.par_chunks_mut(len),
-                        gradient.par_chunks(len),
-                    );
-                    tasks.into_par_iter().for_each(|(weights, means, squares, gradient)| {
+                    let tasks = weights.chunks_mut(len).zip(means.chunks_mut(len)).zip(squares.chunks_mut(len)).zip(gradient.chunks(len));
+                    cpu::map(tasks, |(((weights, means), squares), gradient)| {
                         cpu::vectorized(
                             #[inline(always)]
                             || update(weights, means, squares, gradient, step),

@@ -29,15 +29,13 @@ impl Budget {
 /// `loss` gets the step's number, from 0, and returns a scalar. A NaN or infinite one stops the run
 /// before it reaches the weights.
 pub fn train(
-    optimizer: &mut (impl Optimizer + Send),
+    optimizer: &mut impl Optimizer,
     schedule: &Schedule,
     budget: Budget,
-    mut loss: impl FnMut(u64) -> candle_core::Result<Tensor> + Send,
-    mut observe: impl FnMut(&Progress) + Send,
+    mut loss: impl FnMut(u64) -> candle_core::Result<Tensor> ,
+    mut observe: impl FnMut(&Progress) ,
 ) -> Result<Progress> {
     schedule.validate()?;
-    // On one of rayon's own threads, a kernel starts without waking a sleeper and waiting for it.
-    rayon::scope(|_| {
         let (start, mut progress) = (Instant::now(), Progress::default());
         while budget.fraction(&progress) < 1.0 {
             let tensor = loss(progress.steps)?;
@@ -55,5 +53,4 @@ pub fn train(
             observe(&progress);
         }
         Ok(progress)
-    })
 }

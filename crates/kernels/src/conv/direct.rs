@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use rayon::prelude::*;
 use rten_simd::SimdOp;
 
 use super::geometry::{Filter, Geometry, VECTOR, padded, staggered};
@@ -33,7 +32,7 @@ fn band_rows(g: &Geometry) -> usize {
     let rows = g.batch * g.output[0];
     let worthwhile = TASK_WORK.div_ceil(cost(g) / rows);
     let cached = 256usize.div_ceil(g.output[1]).max(4);
-    cached.min(rows.div_ceil(rayon::current_num_threads())).max(worthwhile)
+    cached.min(rows.div_ceil(cpu::threads())).max(worthwhile)
 }
 
 /// A zero-padded copy of the input that a band of output rows reads.
@@ -93,8 +92,8 @@ fn pad_row(g: &Geometry, image: &[f32], y: usize, row: &mut [f32]) {
 fn pack(g: &Geometry, weights: &[f32], stride: usize) -> Scratch {
     let (group, span) = (group(g), span(g, group(g)));
     let mut packed = Scratch::new(g.kernel[0] * span * g.in_channels * stride);
-    let tasks = packed.par_chunks_mut(g.in_channels * stride).enumerate();
-    tasks.with_min_len(cpu::TASK_LEN.div_ceil(g.in_channels * stride)).for_each(|(place, rows)| {
+    let place_len = g.in_channels * stride;
+    let pack_place = |(place, rows): (usize, &mut [f32])| {
         rows.fill(0.0);
         for pixel in 0..group {
             let Some(x) = (place % span).checked_sub(pixel * g.stride).filter(|&x| x < g.kernel[1])
@@ -110,6 +109,10 @@ fn pack(g: &Geometry, weights: &[f32], stride: usize) -> Scratch {
                 );
             }
         }
+    };
+    let step = cpu::TASK_LEN.div_ceil(place_len);
+    cpu::map(packed.chunks_mut(step * place_len).enumerate(), |(task, places)| {
+        (task * step..).zip(places.chunks_mut(place_len)).for_each(pack_place);
     });
     packed
 }
@@ -163,12 +166,11 @@ pub(super) fn weight_gradient(g: &Geometry, input: &[f32], gradient: &[f32]) -> 
     let row_len = span(g, width) * g.in_channels;
     let starts: Vec<_> = (0..g.kernel[0]).flat_map(|y| y * row_len..y * row_len + run).collect();
     // A fixed share for each thread, so that the order of the sums never varies.
-    let share = rows.div_ceil(rayon::current_num_threads()).max(band_rows);
-    let sum_share = |first: usize| {
+    let share = rows.div_ceil(cpu::threads()).max(band_rows);
+    let sum_share = |share: Range<usize>| {
         let mut sums = Scratch::zeroed(starts.len() * columns);
-        let end = (first + share).min(rows);
-        for first in (first..end).step_by(band_rows) {
-            let rows = first..(first + band_rows).min(end);
+        for first in share.clone().step_by(band_rows) {
+            let rows = first..(first + band_rows).min(share.end);
             let mut factors = Scratch::zeroed(rows.len() * width * stride);
             let pixels = gradient[first * width * g.out_channels..].chunks(g.out_channels);
             for (factors, pixel) in factors.chunks_mut(stride).zip(pixels) {
@@ -197,7 +199,7 @@ pub(super) fn weight_gradient(g: &Geometry, input: &[f32], gradient: &[f32]) -> 
         }
         sums
     };
-    let shares: Vec<_> = (0..rows).into_par_iter().step_by(share).map(sum_share).collect();
+    let shares = cpu::map(cpu::ranges(rows, share), sum_share);
     let total = shares.into_iter().reduce(|mut total, sums| {
         total.iter_mut().zip(sums.iter()).for_each(|(total, sum)| *total += sum);
         total

@@ -7,7 +7,6 @@
 
 use std::ops::Range;
 
-use rayon::prelude::*;
 
 use super::geometry::{Filter, Geometry, padded, staggered};
 use super::matmul::{Matrix, matmul};
@@ -79,11 +78,6 @@ impl Matrices {
     }
 }
 
-/// Calls `task` for `0..count`, on this thread or on all.
-fn for_each(count: usize, parallel: bool, task: impl Fn(usize) + Send + Sync) {
-    if parallel { (0..count).into_par_iter().for_each(task) } else { (0..count).for_each(task) }
-}
-
 /// F(`M`x`M`, `K`x`K`), on `P`x`P` points.
 struct Winograd<'a, const P: usize, const M: usize, const K: usize> {
     g: &'a Geometry,
@@ -137,10 +131,8 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
         // A fixed share for each thread, so that the order of the sums never varies.
         let tiles = Self::tiles(g);
         let share =
-            if together { tiles } else { tiles.div_ceil(rayon::current_num_threads()).max(24) };
-        let firsts = (0..tiles).into_par_iter().step_by(share);
-        let sums: Vec<_> =
-            firsts.map(|first| pass.run_share(first..tiles.min(first + share))).collect();
+            if together { tiles } else { tiles.div_ceil(cpu::threads()).max(24) };
+        let sums = cpu::map(cpu::ranges(tiles, share), |tiles| pass.run_share(tiles));
         // SAFETY: with a filter, every tile has been written, and the tiles cover the output.
         unsafe { output.set_len(output_len) };
         Results {
@@ -181,7 +173,7 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
             self.transform_tiles(first, count, &mut inputs, &mut outputs);
             self.multiply(count, &inputs, &mut outputs, &mut sums, first > tiles.start);
             let Some((_, bias, floor)) = &self.filter else { continue };
-            for_each(count, self.together, |row| {
+            self.for_each(0..count, |row| {
                 let window = self.windows(first + row).1;
                 // SAFETY: tiles do not overlap in the output, and each belongs to one task.
                 unsafe {
@@ -207,7 +199,7 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
         outputs: &mut Matrices,
     ) {
         let (inputs, outputs) = (Rows::new(inputs), Rows::new(outputs));
-        for_each(count, self.together, |row| {
+        self.for_each(0..count, |row| {
             let (input_window, output_window) = self.windows(first + row);
             // SAFETY: each task writes its own row.
             unsafe {
@@ -248,50 +240,28 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
                 matmul(inputs, weights.matrix(point, depth, columns), outputs, false);
             }
         };
-        if self.together {
-            let sums = sums.values.par_chunks_mut(sums.point_stride);
-            outputs
-                .values
-                .par_chunks_mut(outputs.point_stride)
-                .zip(sums)
-                .enumerate()
-                .with_max_len(1)
-                .for_each(multiply);
-        } else {
-            let sums = sums.values.chunks_mut(sums.point_stride);
-            outputs
-                .values
-                .chunks_mut(outputs.point_stride)
-                .zip(sums)
-                .enumerate()
-                .for_each(multiply);
-        }
+        let sums = sums.values.chunks_mut(sums.point_stride);
+        self.for_each(outputs.values.chunks_mut(outputs.point_stride).zip(sums).enumerate(), multiply);
+    }
+
+    fn for_each<T: Send>(&self, items: impl Iterator<Item = T>, task: impl Fn(T) + Sync) {
+        if self.together { drop(cpu::map(items, task)) } else { items.for_each(task) }
     }
 
     fn transform_weights(g: &Geometry, weights: &[f32]) -> Matrices {
         let columns = padded(g.out_channels);
         let mut transformed = Matrices::new(P * P, g.in_channels, columns);
         let rows = Rows::new(&mut transformed);
-        let channels = (0..g.in_channels)
-            .into_par_iter()
-            .with_min_len(cpu::TASK_LEN.div_ceil(K * K * columns));
-        channels.for_each_init(
-            || Scratch::zeroed(K * K * columns),
-            |kernel, channel| {
+        cpu::map(cpu::ranges(g.in_channels, (cpu::TASK_LEN / 4).div_ceil(K * K * columns)), |channels| {
+            let (mut kernel, window) = (Scratch::zeroed(K * K * columns), Window::whole(K, columns));
+            for channel in channels {
                 for (tap, column) in kernel.chunks_mut(columns).enumerate() {
                     g.gather(weights, channel, tap, column);
                 }
                 // SAFETY: each task writes its own rows.
-                unsafe {
-                    to_points::<WEIGHT, P, K>(
-                        kernel,
-                        Window::whole(K, columns),
-                        rows.values,
-                        rows.row(channel),
-                    )
-                };
-            },
-        );
+                unsafe { to_points::<WEIGHT, P, K>(&kernel, window, rows.values, rows.row(channel)) };
+            }
+        });
         transformed
     }
 

@@ -14,4 +14,4 @@ pub use graph::attach_backward;
 pub use scratch::Scratch;
 pub use simd::{Chunk, Row, Sum, sum_inside, vectorized};
 pub use ssim::{SsimBand, SsimWindow};
-pub use tasks::{TASK_LEN, chunk_len, fill_chunks};
+pub use tasks::{TASK_LEN, chunk_len, fill_chunks, map, ranges, threads};

@@ -1,12 +1,81 @@
-//! Splitting an output among threads.
+//! Splitting work among threads.
+//!
+//! candle runs large element-wise operations on a pool of its own, whose threads spin for a while
+//! afterwards. A second pool would fight them for the cores, so kernels use candle's.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
 
+use candle_core::utils::barrier_pool;
 use rayon::prelude::*;
 
-/// About how many elements of light work repay waking another thread.
+/// About how many elements of light work make a task.
 pub const TASK_LEN: usize = 1 << 15;
+
+thread_local! {
+    static IN_TASK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// How many threads [`map`] would use here.
+pub fn threads() -> usize {
+    match rayon::current_thread_index() {
+        Some(_) => rayon::current_num_threads(),
+        None if IN_TASK.get() => 1,
+        None => barrier_pool().n_workers() + 1,
+    }
+}
+
+/// Runs `task` on every item in parallel, and returns the results in order.
+///
+/// It uses rayon when called from rayon's threads, and one thread when called from another task.
+/// A task must work on slices only: candle's pool deadlocks if a tensor operation re-enters it.
+pub fn map<T: Send, R: Send>(items: impl IntoIterator<Item = T>, task: impl Fn(T) -> R + Sync) -> Vec<R> {
+    let (items, threads) = (items.into_iter().collect::<Vec<_>>(), threads());
+    if items.len() < 2 || threads < 2 {
+        return items.into_iter().map(task).collect();
+    }
+    if rayon::current_thread_index().is_some() {
+        return items.into_par_iter().map(&task).collect();
+    }
+    let slots: Vec<_> = items.into_iter().map(|item| Mutex::new((Some(item), None))).collect();
+    // A thread starts on the same share in every kernel, where its cache is warm, then helps others.
+    let start = |share: usize| share * slots.len() / threads;
+    let cursors: Vec<_> = (0..threads).map(|share| AtomicUsize::new(start(share))).collect();
+    barrier_pool().execute(|thread| {
+        let _guard = InTask::enter();
+        for share in (thread..threads).chain(0..thread) {
+            while let Some(slot) = slots[..start(share + 1)].get(cursors[share].fetch_add(1, Ordering::Relaxed)) {
+                let (item, result) = &mut *slot.lock().unwrap_or_else(PoisonError::into_inner);
+                *result = item.take().map(&task);
+            }
+        }
+    });
+    slots.into_iter().filter_map(|slot| slot.into_inner().ok()?.1).collect()
+}
+
+struct InTask;
+
+impl InTask {
+    fn enter() -> Self {
+        IN_TASK.set(true);
+        Self
+    }
+}
+
+impl Drop for InTask {
+    fn drop(&mut self) {
+        IN_TASK.set(false);
+    }
+}
+
+/// Splits `0..len` into ranges of `step`, the last perhaps shorter.
+pub fn ranges(len: usize, step: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..len).step_by(step).map(move |start| start..len.min(start + step))
+}
 
 /// The least multiple of `unit` elements that is worth a task.
 pub fn chunk_len(unit: usize) -> usize {
@@ -17,21 +86,13 @@ pub fn chunk_len(unit: usize) -> usize {
 ///
 /// `fill` gets an offset and the zeroed chunk that starts there. Each chunk is zeroed by the thread
 /// about to write it, which saves the trip through main memory that `vec![0.0; len]` makes.
-pub fn fill_chunks<T: Send>(
-    len: usize,
-    chunk_len: usize,
-    fill: impl Fn(usize, &mut [f32]) -> T + Sync,
-) -> (Vec<f32>, Vec<T>) {
+pub fn fill_chunks<T: Send>(len: usize, chunk_len: usize, fill: impl Fn(usize, &mut [f32]) -> T + Sync) -> (Vec<f32>, Vec<T>) {
     let mut values = Vec::with_capacity(len);
-    let results = values.spare_capacity_mut()[..len]
-        .par_chunks_mut(chunk_len)
-        .enumerate()
-        .map(|(index, chunk)| {
-            chunk.fill(MaybeUninit::new(0.0));
-            // SAFETY: the line above initialised the whole chunk.
-            fill(index * chunk_len, unsafe { chunk.assume_init_mut() })
-        })
-        .collect();
+    let results = map(values.spare_capacity_mut()[..len].chunks_mut(chunk_len).enumerate(), |(index, chunk)| {
+        chunk.fill(MaybeUninit::new(0.0));
+        // SAFETY: the line above initialised the whole chunk.
+        fill(index * chunk_len, unsafe { chunk.assume_init_mut() })
+    });
     // SAFETY: the chunks cover the first `len` elements, and each was initialised.
     unsafe { values.set_len(len) };
     (values, results)
