@@ -25,6 +25,7 @@ pub fn group<'a>(
     name: &str,
     seconds: f64,
 ) -> BenchmarkGroup<'a, WallTime> {
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, -1);
     let (mut group, time) = (criterion.benchmark_group(name), Duration::from_secs_f64(seconds));
     group
         .sampling_mode(SamplingMode::Flat)

@@ -15,6 +15,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Runs a program that returns its standard output, and reports its error without a backtrace.
 pub fn run<Args: clap::Parser>(program: impl FnOnce(Args) -> anyhow::Result<String>) -> ExitCode {
+    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, 1 << 30);
     match program(Args::parse()).and_then(|output| Ok(writeln!(std::io::stdout(), "{output}")?)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

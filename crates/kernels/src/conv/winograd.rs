@@ -13,18 +13,17 @@ use super::matmul::{Matrix, matmul};
 use super::transform::{INPUT, OUTPUT, Points, Shared, WEIGHT, Window, to_pixels, to_points};
 use crate::cpu::{self, Scratch};
 
-fn env(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().map_or(default, |v| v.parse().unwrap())
-}
 /// Transformed weights of at most this many floats are cheap for every thread to stream by itself.
-static SMALL_WEIGHTS: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| env("SW", 1 << 19));
-/// Floats of transformed tiles that one thread keeps in its own cache.
-static CACHED_BLOCK: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| env("CB", 1 << 17));
+const SMALL_WEIGHTS: usize = 1 << 19;
+/// Floats of transformed tiles that one thread works on at a time, to stay in cache.
+const OWN_BLOCK: usize = 1 << 18;
 /// Tiles that all threads work on together, enough to repay fetching large weights from memory.
-static SHARED_BLOCK_TILES: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| env("SB", 256));
-/// What transforming a float of a tile and of the weights costs, in multiply-adds.
-static TILE_COST: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| env("TC", 10));
-static WEIGHT_COST: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| env("WC", 24));
+const SHARED_BLOCK_TILES: usize = 256;
+/// With fewer tiles than this, a matrix product is mostly overhead.
+const FEWEST_TILES: usize = 24;
+/// What transforming a float of a tile, and of the weights, costs in multiply-adds.
+const TILE_COST: usize = 14;
+const WEIGHT_COST: usize = 24;
 
 /// What one pass computed. A part that was not asked for is empty.
 pub(super) struct Results {
@@ -93,8 +92,8 @@ struct Winograd<'a, const P: usize, const M: usize, const K: usize> {
 impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
     fn algorithm(g: &Geometry) -> Algorithm {
         let (tiles, weights) = (Self::tiles(g), g.in_channels * padded(g.out_channels));
-        let transforms = tiles * (padded(g.in_channels) + padded(g.out_channels)) * *TILE_COST
-            + weights * *WEIGHT_COST;
+        let transforms = tiles * (padded(g.in_channels) + padded(g.out_channels)) * TILE_COST
+            + weights * WEIGHT_COST;
         // The products are less efficient than direct convolution, much less when one vector wide.
         let products = tiles * g.in_channels * padded(g.out_channels).max(32) * 5 / 4;
         Algorithm {
@@ -115,7 +114,7 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
     ) -> Results {
         let output_len = filter.map_or(0, |_| g.output_pixels() * g.out_channels);
         let mut output = Vec::with_capacity(output_len);
-        let together = P * P * g.in_channels * padded(g.out_channels) > *SMALL_WEIGHTS;
+        let together = P * P * g.in_channels * padded(g.out_channels) > SMALL_WEIGHTS;
         let pass = Winograd::<P, M, K> {
             g,
             input,
@@ -131,7 +130,7 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
         // A fixed share for each thread, so that the order of the sums never varies.
         let tiles = Self::tiles(g);
         let share =
-            if together { tiles } else { tiles.div_ceil(cpu::threads()).max(24) };
+            if together { tiles } else { tiles.div_ceil(cpu::threads()).max(FEWEST_TILES) };
         let sums = cpu::map(cpu::ranges(tiles, share), |tiles| pass.run_share(tiles));
         // SAFETY: with a filter, every tile has been written, and the tiles cover the output.
         unsafe { output.set_len(output_len) };
@@ -161,7 +160,7 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
         let g = self.g;
         let tile_len = P * P * (padded(g.in_channels) + padded(g.out_channels));
         let most =
-            if self.together { *SHARED_BLOCK_TILES } else { (*CACHED_BLOCK / tile_len).max(24) };
+            if self.together { SHARED_BLOCK_TILES } else { (OWN_BLOCK / tile_len).max(FEWEST_TILES) };
         // Even blocks, in whole rows of the matrix product's kernel.
         let block = tiles.len().div_ceil(tiles.len().div_ceil(most)).next_multiple_of(6);
         let mut inputs = Matrices::new(P * P, block, g.in_channels);
