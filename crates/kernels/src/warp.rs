@@ -130,9 +130,12 @@ impl Frame {
         let step = 4096usize.div_ceil(self.width);
         let mut tasks = Vec::new();
         for (image, planes) in output.chunks_mut(planes * self.area()).enumerate() {
-            let mut planes: Vec<_> = planes.chunks_mut(self.area()).map(|plane| plane.chunks_mut(self.width)).collect();
+            let mut planes: Vec<_> =
+                planes.chunks_mut(self.area()).map(|plane| plane.chunks_mut(self.width)).collect();
             for rows in cpu::ranges(self.height, step) {
-                let lines = rows.clone().flat_map(|_| planes.iter_mut().filter_map(Iterator::next).collect::<Vec<_>>());
+                let lines = rows
+                    .clone()
+                    .flat_map(|_| planes.iter_mut().filter_map(Iterator::next).collect::<Vec<_>>());
                 tasks.push((image, rows, lines.collect::<Vec<_>>()));
             }
         }

@@ -76,10 +76,7 @@ impl Job {
         self.bands(rows).map(run_band).collect()
     }
 
-    fn run_tasks(
-        &self,
-        task: impl Fn(Range<usize>) -> TaskSums + Sync,
-    ) -> Result<Vec<Sums>> {
+    fn run_tasks(&self, task: impl Fn(Range<usize>) -> TaskSums + Sync) -> Result<Vec<Sums>> {
         let rows = self.prediction.elem_count() / self.size()[1];
         self.add_up(cpu::map(cpu::ranges(rows, self.task_rows()), task))
     }

@@ -48,16 +48,16 @@ fn blanked(pair: &Pair, frames: &Frames, frame: usize) -> Result<Array3<f64>> {
 
 /// GDL with α = 1, to the pixel above and the one to the left, inside a one-pixel border.
 fn edge_error(prediction: &Array3<f64>, target: &Array3<f64>) -> f64 {
-    if target.shape()[1..].iter().any(|&size| size < 3) {
+    let (_, height, width) = target.dim();
+    if height.min(width) < 3 {
         return 0.0;
     }
+    let from = |top: usize, left: usize| s![.., top..top + height - 2, left..left + width - 2];
     let to = |neighbours| {
-        let edges = |image: &Array3<f64>| {
-            (&image.slice(s![.., 1..-1, 1..-1]) - &image.slice(neighbours)).abs()
-        };
+        let edges = |image: &Array3<f64>| (&image.slice(from(1, 1)) - &image.slice(neighbours)).abs();
         (edges(prediction) - edges(target)).abs().sum()
     };
-    to(s![.., 0..-2, 1..-1]) + to(s![.., 1..-1, 0..-2])
+    to(from(0, 1)) + to(from(1, 0))
 }
 
 /// On luma, over every window that touches the image, with zeros outside it.

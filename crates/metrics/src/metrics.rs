@@ -187,8 +187,14 @@ impl Metrics<'_> {
             if wanted == Wanted::PixelErrors { cpu::TASK_LEN } else { cpu::TASK_LEN / 4 };
         let frames_per_task = task_len.div_ceil(pair.channels * pair.height * pair.width);
         // Too few frames to go round are taken in turn, and the threads share each one's bands.
-        let step = if pair.frames < 2 * cpu::threads() && frames_per_task == 1 { pair.frames + 1 } else { frames_per_task };
-        let tasks = cpu::map(cpu::ranges(pair.frames, step), |frames| frames.map(&frame).collect::<Vec<_>>());
+        let step = if pair.frames < 2 * cpu::threads() && frames_per_task == 1 {
+            pair.frames + 1
+        } else {
+            frames_per_task
+        };
+        let tasks = cpu::map(cpu::ranges(pair.frames, step), |frames| {
+            frames.map(&frame).collect::<Vec<_>>()
+        });
         tasks.into_iter().flatten().collect()
     }
 

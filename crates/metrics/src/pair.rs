@@ -88,7 +88,9 @@ impl<'a> Pair<'a> {
             sums(frame * self.channels + channel, band * rows / bands..(band + 1) * rows / bands)
         };
         let step = (cpu::TASK_LEN / 2 * bands).div_ceil(rows * self.width);
-        let tasks = cpu::map(cpu::ranges(self.channels * bands, step), |bands| bands.map(&band).collect::<Vec<_>>());
+        let tasks = cpu::map(cpu::ranges(self.channels * bands, step), |bands| {
+            bands.map(&band).collect::<Vec<_>>()
+        });
         let bands = tasks.into_iter().flatten().collect::<Result<Vec<_>>>()?;
         Ok(std::array::from_fn(|index| bands.iter().map(|sums| sums[index]).sum()))
     }

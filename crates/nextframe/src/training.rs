@@ -12,7 +12,9 @@ use rayon::prelude::*;
 
 use crate::convert::stack;
 use crate::recipe::invalid;
-use crate::{Model, OpticalFlow, Predictor, Recipe, Result, frames_to_tensor, model, tensor_to_frame};
+use crate::{
+    Model, OpticalFlow, Predictor, Recipe, Result, frames_to_tensor, model, tensor_to_frame,
+};
 
 /// A recipe, its data and the weights being trained.
 ///
@@ -89,11 +91,7 @@ impl Training {
     }
 
     /// Trains through the recipe's whole schedule, with a fresh optimiser and new samples each call.
-    pub fn run(
-        &mut self,
-        budget: Budget,
-        observe: impl FnMut(&Progress) ,
-    ) -> Result<Progress> {
+    pub fn run(&mut self, budget: Budget, observe: impl FnMut(&Progress)) -> Result<Progress> {
         let mut adam = Adam::new(self.vars.all_vars(), AdamConfig::default())?;
         let loss = |step| Ok(self.loss(self.steps + step)?);
         let end =
@@ -130,21 +128,30 @@ impl Training {
     /// Each sample's context, its future, then its guide if the model takes one.
     fn batch(&self, step: u64) -> Result<Tensor> {
         let patches = cpu::map(0..self.recipe.batch, |index| self.sampler.sample(step, index));
-        let is_unguided = |patch: &&Patch| self.recipe.model.guided && self.guides[patch.window].get().is_none();
+        let is_unguided =
+            |patch: &&Patch| self.recipe.model.guided && self.guides[patch.window].get().is_none();
         let unguided: Vec<_> = patches.iter().filter(is_unguided).collect();
         unguided.into_par_iter().try_for_each(|patch| self.find_guide(patch))?;
         let cut = |patch: Patch| {
             let guide = self.guides[patch.window].get().into_iter().flatten();
             patch.pixels_of(&patch.frames.iter().chain(guide).cloned().collect::<Vec<_>>())
         };
-        stack(cpu::map(patches, cut).into_iter().collect::<nextframe_data::Result<_>>()?, &self.device)
+        stack(
+            cpu::map(patches, cut).into_iter().collect::<nextframe_data::Result<_>>()?,
+            &self.device,
+        )
     }
 
     fn find_guide(&self, patch: &Patch) -> Result<()> {
         let config = &self.recipe.model;
-        let context = &patch.frames[config.frames_in - OpticalFlow.context_frames()..config.frames_in];
-        let guide = model::guide(config, &frames_to_tensor(context, &Device::Cpu)?)?.chunk(config.frames_out, 1)?;
-        let guide = guide.iter().map(|frame| tensor_to_frame(frame, context[0].depth())).collect::<Result<_>>()?;
+        let context =
+            &patch.frames[config.frames_in - OpticalFlow.context_frames()..config.frames_in];
+        let guide = model::guide(config, &frames_to_tensor(context, &Device::Cpu)?)?
+            .chunk(config.frames_out, 1)?;
+        let guide = guide
+            .iter()
+            .map(|frame| tensor_to_frame(frame, context[0].depth()))
+            .collect::<Result<_>>()?;
         self.guides[patch.window].get_or_init(|| guide);
         Ok(())
     }

@@ -1,12 +1,15 @@
 //! Helpers that the workspace's tests share. They panic, as tests do.
 
+mod files;
+
 use std::fmt::Display;
-use std::path::PathBuf;
 
 use candle_core::{DType, Device, Shape, Tensor, Var};
 use proptest::test_runner::{Config, RngSeed};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
+
+pub use files::{Case, References, real_data};
 
 /// Settings for a quick property test that runs the same cases every time.
 pub fn seeded(cases: u32) -> Config {
@@ -111,11 +114,4 @@ pub fn check_against_reference(
             );
         }
     }
-}
-
-/// A file in the folder of real footage that `NEXTFRAME_TEST_DATA` names.
-pub fn real_data(path: &str) -> PathBuf {
-    let folder = std::env::var_os("NEXTFRAME_TEST_DATA")
-        .expect("set NEXTFRAME_TEST_DATA to the folder of real footage");
-    PathBuf::from(folder).join(path)
 }

@@ -59,11 +59,9 @@ impl Optimizer for Adam {
     }
 
     fn step(&mut self, gradients: &GradStore) -> Result<()> {
-        self.parameters.iter_mut().try_for_each(|parameter| {
-            match gradients.get(&parameter.var) {
-                Some(gradient) => parameter.update(gradient, &self.config),
-                None => Ok(()),
-            }
+        self.parameters.iter_mut().try_for_each(|parameter| match gradients.get(&parameter.var) {
+            Some(gradient) => parameter.update(gradient, &self.config),
+            None => Ok(()),
         })
     }
 
@@ -108,7 +106,11 @@ impl Parameter {
             cpu::write(&self.mean, |means| {
                 cpu::write(&self.square, |squares| {
                     let len = cpu::TASK_LEN;
-                    let tasks = weights.chunks_mut(len).zip(means.chunks_mut(len)).zip(squares.chunks_mut(len)).zip(gradient.chunks(len));
+                    let tasks = weights
+                        .chunks_mut(len)
+                        .zip(means.chunks_mut(len))
+                        .zip(squares.chunks_mut(len))
+                        .zip(gradient.chunks(len));
                     cpu::map(tasks, |(((weights, means), squares), gradient)| {
                         cpu::vectorized(
                             #[inline(always)]

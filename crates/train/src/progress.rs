@@ -21,7 +21,7 @@ pub struct Progress {
 }
 
 /// An observer for [`train`](crate::train) that draws a bar on standard error, if that is a terminal.
-pub fn progress_bar() -> impl FnMut(&Progress)  {
+pub fn progress_bar() -> impl FnMut(&Progress) {
     const TICKS: f64 = 1e4;
     let style = ProgressStyle::with_template("{bar:30} {percent:>3}% {elapsed}, {eta} left  {msg}");
     let bar = ProgressBar::new(TICKS as u64)

@@ -32,25 +32,25 @@ pub fn train(
     optimizer: &mut impl Optimizer,
     schedule: &Schedule,
     budget: Budget,
-    mut loss: impl FnMut(u64) -> candle_core::Result<Tensor> ,
-    mut observe: impl FnMut(&Progress) ,
+    mut loss: impl FnMut(u64) -> candle_core::Result<Tensor>,
+    mut observe: impl FnMut(&Progress),
 ) -> Result<Progress> {
     schedule.validate()?;
-        let (start, mut progress) = (Instant::now(), Progress::default());
-        while budget.fraction(&progress) < 1.0 {
-            let tensor = loss(progress.steps)?;
-            progress.last_loss = tensor.to_dtype(DType::F64)?.to_scalar()?;
-            if !progress.last_loss.is_finite() {
-                return Err(Error::Diverged { step: progress.steps + 1, loss: progress.last_loss });
-            }
-            progress.learning_rate = schedule.rate(progress.steps, progress.fraction);
-            optimizer.set_learning_rate(progress.learning_rate);
-            optimizer.backward_step(&tensor)?;
-            progress.steps += 1;
-            progress.loss += (progress.last_loss - progress.loss) / progress.steps.min(50) as f64;
-            progress.elapsed = start.elapsed();
-            progress.fraction = budget.fraction(&progress);
-            observe(&progress);
+    let (start, mut progress) = (Instant::now(), Progress::default());
+    while budget.fraction(&progress) < 1.0 {
+        let tensor = loss(progress.steps)?;
+        progress.last_loss = tensor.to_dtype(DType::F64)?.to_scalar()?;
+        if !progress.last_loss.is_finite() {
+            return Err(Error::Diverged { step: progress.steps + 1, loss: progress.last_loss });
         }
-        Ok(progress)
+        progress.learning_rate = schedule.rate(progress.steps, progress.fraction);
+        optimizer.set_learning_rate(progress.learning_rate);
+        optimizer.backward_step(&tensor)?;
+        progress.steps += 1;
+        progress.loss += (progress.last_loss - progress.loss) / progress.steps.min(50) as f64;
+        progress.elapsed = start.elapsed();
+        progress.fraction = budget.fraction(&progress);
+        observe(&progress);
+    }
+    Ok(progress)
 }

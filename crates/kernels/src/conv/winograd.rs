@@ -7,7 +7,6 @@
 
 use std::ops::Range;
 
-
 use super::geometry::{Filter, Geometry, padded, staggered};
 use super::matmul::{Matrix, matmul};
 use super::transform::{INPUT, OUTPUT, Points, Shared, WEIGHT, Window, to_pixels, to_points};
@@ -129,8 +128,7 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
         };
         // A fixed share for each thread, so that the order of the sums never varies.
         let tiles = Self::tiles(g);
-        let share =
-            if together { tiles } else { tiles.div_ceil(cpu::threads()).max(FEWEST_TILES) };
+        let share = if together { tiles } else { tiles.div_ceil(cpu::threads()).max(FEWEST_TILES) };
         let sums = cpu::map(cpu::ranges(tiles, share), |tiles| pass.run_share(tiles));
         // SAFETY: with a filter, every tile has been written, and the tiles cover the output.
         unsafe { output.set_len(output_len) };
@@ -159,8 +157,11 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
     fn run_share(&self, tiles: Range<usize>) -> Matrices {
         let g = self.g;
         let tile_len = P * P * (padded(g.in_channels) + padded(g.out_channels));
-        let most =
-            if self.together { SHARED_BLOCK_TILES } else { (OWN_BLOCK / tile_len).max(FEWEST_TILES) };
+        let most = if self.together {
+            SHARED_BLOCK_TILES
+        } else {
+            (OWN_BLOCK / tile_len).max(FEWEST_TILES)
+        };
         // Even blocks, in whole rows of the matrix product's kernel.
         let block = tiles.len().div_ceil(tiles.len().div_ceil(most)).next_multiple_of(6);
         let mut inputs = Matrices::new(P * P, block, g.in_channels);
@@ -240,7 +241,10 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
             }
         };
         let sums = sums.values.chunks_mut(sums.point_stride);
-        self.for_each(outputs.values.chunks_mut(outputs.point_stride).zip(sums).enumerate(), multiply);
+        self.for_each(
+            outputs.values.chunks_mut(outputs.point_stride).zip(sums).enumerate(),
+            multiply,
+        );
     }
 
     fn for_each<T: Send>(&self, items: impl Iterator<Item = T>, task: impl Fn(T) + Sync) {
@@ -251,16 +255,22 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
         let columns = padded(g.out_channels);
         let mut transformed = Matrices::new(P * P, g.in_channels, columns);
         let rows = Rows::new(&mut transformed);
-        cpu::map(cpu::ranges(g.in_channels, (cpu::TASK_LEN / 4).div_ceil(K * K * columns)), |channels| {
-            let (mut kernel, window) = (Scratch::zeroed(K * K * columns), Window::whole(K, columns));
-            for channel in channels {
-                for (tap, column) in kernel.chunks_mut(columns).enumerate() {
-                    g.gather(weights, channel, tap, column);
+        cpu::map(
+            cpu::ranges(g.in_channels, (cpu::TASK_LEN / 4).div_ceil(K * K * columns)),
+            |channels| {
+                let (mut kernel, window) =
+                    (Scratch::zeroed(K * K * columns), Window::whole(K, columns));
+                for channel in channels {
+                    for (tap, column) in kernel.chunks_mut(columns).enumerate() {
+                        g.gather(weights, channel, tap, column);
+                    }
+                    // SAFETY: each task writes its own rows.
+                    unsafe {
+                        to_points::<WEIGHT, P, K>(&kernel, window, rows.values, rows.row(channel))
+                    };
                 }
-                // SAFETY: each task writes its own rows.
-                unsafe { to_points::<WEIGHT, P, K>(&kernel, window, rows.values, rows.row(channel)) };
-            }
-        });
+            },
+        );
         transformed
     }
 

@@ -33,7 +33,10 @@ pub fn threads() -> usize {
 ///
 /// It uses rayon when called from rayon's threads, and one thread when called from another task.
 /// A task must work on slices only: candle's pool deadlocks if a tensor operation re-enters it.
-pub fn map<T: Send, R: Send>(items: impl IntoIterator<Item = T>, task: impl Fn(T) -> R + Sync) -> Vec<R> {
+pub fn map<T: Send, R: Send>(
+    items: impl IntoIterator<Item = T>,
+    task: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
     let (items, threads) = (items.into_iter().collect::<Vec<_>>(), threads());
     if items.len() < 2 || threads < 2 {
         return items.into_iter().map(task).collect();
@@ -48,7 +51,9 @@ pub fn map<T: Send, R: Send>(items: impl IntoIterator<Item = T>, task: impl Fn(T
     barrier_pool().execute(|thread| {
         let _guard = InTask::enter();
         for share in (thread..threads).chain(0..thread) {
-            while let Some(slot) = slots[..start(share + 1)].get(cursors[share].fetch_add(1, Ordering::Relaxed)) {
+            while let Some(slot) =
+                slots[..start(share + 1)].get(cursors[share].fetch_add(1, Ordering::Relaxed))
+            {
                 let (item, result) = &mut *slot.lock().unwrap_or_else(PoisonError::into_inner);
                 *result = item.take().map(&task);
             }
@@ -86,13 +91,20 @@ pub fn chunk_len(unit: usize) -> usize {
 ///
 /// `fill` gets an offset and the zeroed chunk that starts there. Each chunk is zeroed by the thread
 /// about to write it, which saves the trip through main memory that `vec![0.0; len]` makes.
-pub fn fill_chunks<T: Send>(len: usize, chunk_len: usize, fill: impl Fn(usize, &mut [f32]) -> T + Sync) -> (Vec<f32>, Vec<T>) {
+pub fn fill_chunks<T: Send>(
+    len: usize,
+    chunk_len: usize,
+    fill: impl Fn(usize, &mut [f32]) -> T + Sync,
+) -> (Vec<f32>, Vec<T>) {
     let mut values = Vec::with_capacity(len);
-    let results = map(values.spare_capacity_mut()[..len].chunks_mut(chunk_len).enumerate(), |(index, chunk)| {
-        chunk.fill(MaybeUninit::new(0.0));
-        // SAFETY: the line above initialised the whole chunk.
-        fill(index * chunk_len, unsafe { chunk.assume_init_mut() })
-    });
+    let results = map(
+        values.spare_capacity_mut()[..len].chunks_mut(chunk_len).enumerate(),
+        |(index, chunk)| {
+            chunk.fill(MaybeUninit::new(0.0));
+            // SAFETY: the line above initialised the whole chunk.
+            fill(index * chunk_len, unsafe { chunk.assume_init_mut() })
+        },
+    );
     // SAFETY: the chunks cover the first `len` elements, and each was initialised.
     unsafe { values.set_len(len) };
     (values, results)

@@ -1,0 +1,141 @@
+//! Loading footage and drawing patches from it.
+
+use std::collections::BTreeSet;
+
+use ndarray::{Array3, Axis};
+use nextframe_data::*;
+use nextframe_testing::assert_error;
+
+/// Each pixel holds its time, row and column.
+fn labelled(times: std::ops::Range<usize>, side: usize) -> Vec<Frame> {
+    times
+        .map(|time| {
+            Array3::from_shape_fn((side, side, 3), |(y, x, c)| [time, y, x][c] as u8).into()
+        })
+        .collect()
+}
+
+fn sampler(runs: Vec<Vec<Frame>>, sampling: Sampling, seed: u64) -> Result<PatchSampler> {
+    let runs =
+        runs.into_iter().enumerate().map(|(index, run)| (format!("clip {index}"), run)).collect();
+    PatchSampler::new(Footage { runs, ..Default::default() }, 2, 1, sampling, seed)
+}
+
+const ANYWHERE: Sampling = Sampling { patch: 8, motion: 0.0, unfiltered: 0.0, flip: true };
+
+#[test]
+fn a_patch_depends_only_on_the_seed_the_step_and_the_index() {
+    let [a, again, other] =
+        [1, 1, 2].map(|seed| sampler(vec![labelled(0..30, 40)], ANYWHERE, seed).unwrap());
+    let first = a.sample(5, 3).pixels();
+    (0..9).for_each(|step| drop(again.sample(step, 0).pixels()));
+    assert_eq!(again.sample(5, 3).pixels(), first);
+    for patch in [a.sample(5, 4), a.sample(6, 3), a.sample(3, 5), other.sample(5, 3)] {
+        assert_ne!(patch.pixels(), first);
+    }
+}
+
+#[test]
+fn patches_are_consecutive_frames_of_one_clip_in_every_orientation() {
+    let sampler = sampler(vec![labelled(0..4, 9), labelled(100..104, 12)], ANYWHERE, 0).unwrap();
+    let (mut starts, mut orientations) = (BTreeSet::new(), BTreeSet::new());
+    for step in 0..200 {
+        let pixels = sampler.sample(step, 0).pixels().mapv(|value| (value * 255.0).round() as i32);
+        let (start, down, across) = (
+            pixels[[0, 0, 0, 0]],
+            pixels[[0, 1, 1, 0]] - pixels[[0, 1, 0, 0]],
+            pixels[[0, 2, 0, 1]] - pixels[[0, 2, 0, 0]],
+        );
+        for ((time, channel, y, x), &value) in pixels.indexed_iter() {
+            assert_eq!(
+                value - pixels[[0, channel, 0, 0]],
+                [time as i32, down * y as i32, across * x as i32][channel]
+            );
+        }
+        starts.insert(start);
+        orientations.insert([down, across]);
+    }
+    assert_eq!(starts, [0, 1, 100, 101].into());
+    assert_eq!(orientations, [[1, 1], [1, -1], [-1, 1], [-1, -1]].into());
+}
+
+#[test]
+fn patches_are_drawn_where_things_move() {
+    let flickering = |time: usize| {
+        Array3::from_shape_fn(
+            (64, 64, 1),
+            |(y, x, _)| if y < 24 && x < 24 { 90 * time as u8 } else { 0 },
+        )
+        .into()
+    };
+    let moving = |motion| {
+        let sampler =
+            sampler(vec![(0..3).map(flickering).collect()], Sampling { motion, ..ANYWHERE }, 0)
+                .unwrap();
+        (0..100).filter(|&step| sampler.sample(step, 0).pixels().sum() > 0.0).count()
+    };
+    assert!(moving(0.03) == 100 && moving(0.0) < 35);
+}
+
+#[test]
+fn mixed_clips_are_widened_or_left_out_with_the_reason() {
+    let grey = vec![Frame::from(Array3::from_elem((9, 9, 1), 51u8)); 50];
+    let mixed =
+        sampler(vec![grey, labelled(0..3, 9), labelled(0..2, 9), labelled(0..3, 7)], ANYWHERE, 0)
+            .unwrap();
+    assert_eq!(
+        mixed.sample(0, 0).pixels().index_axis(Axis(0), 0),
+        Array3::from_elem((3, 8, 8), 0.2)
+    );
+    let left_out: Vec<_> = mixed.left_out().iter().map(ToString::to_string).collect();
+    assert!(
+        left_out.len() == 2
+            && left_out[0].starts_with("clip 2: too few")
+            && left_out[1].starts_with("clip 3: it is 7x7"),
+        "{left_out:?}"
+    );
+
+    assert_eq!(
+        sampler(vec![labelled(0..3, 7)], ANYWHERE, 0).unwrap().sample(0, 0).pixels().dim(),
+        (3, 3, 7, 7)
+    );
+    assert_error(
+        sampler(vec![labelled(0..2, 9)], ANYWHERE, 0),
+        &["clip 0", "has 2", "3 are needed"],
+    );
+    assert_error(
+        sampler(
+            vec![labelled(0..3, 9), vec![Array3::<u8>::zeros((9, 9, 2)).into(); 3]],
+            ANYWHERE,
+            0,
+        ),
+        &["clip 1 has 2 channels"],
+    );
+}
+
+#[test]
+fn footage_holds_every_window_once_or_a_seeded_sample_that_fits() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, times) in [("a.npy", 0..100), ("b.npy", 100..120), ("c.npy", 200..204)] {
+        let mut writer = ClipWriter::create(folder.path().join(name), times.len()).unwrap();
+        labelled(times, 10).iter().for_each(|frame| writer.push(frame).unwrap());
+        writer.finish().unwrap();
+    }
+    let clips = find_clips(folder.path(), &ArrayOptions::default()).unwrap();
+    let load = |bytes, seed| Footage::load(&clips, 5, bytes, seed).unwrap();
+    let starts = |footage: Footage| {
+        let windows = footage.runs.iter().flat_map(|(_, run)| run.windows(5));
+        windows
+            .map(|window| (window[0].to_planes()[[0, 0, 0]] * 255.0).round() as usize)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(starts(load(usize::MAX, 0)), (0..96).chain(100..116).collect::<Vec<_>>());
+    assert!(
+        load(usize::MAX, 0).left_out[0].to_string().contains("c.npy: too few frames: it has 4")
+    );
+
+    let three_runs = 3 * 20 * 300;
+    assert_eq!((load(three_runs, 0).runs.len(), load(three_runs, 0).runs_dropped), (3, 4));
+    assert_eq!(starts(load(three_runs, 0)), starts(load(three_runs, 0)));
+    assert_ne!(starts(load(three_runs, 0)), starts(load(three_runs, 1)));
+}

@@ -1,0 +1,206 @@
+//! Training, saving, predicting and evaluating through the library.
+
+use candle_core::{Device, IndexOp, Tensor};
+use ndarray::Array3;
+use nextframe::data::{Footage, Frame};
+use nextframe::multiscale::ScaleConfig;
+use nextframe::train::Budget;
+use nextframe::*;
+use nextframe_testing::*;
+
+const CPU: &Device = &Device::Cpu;
+
+/// Waves that drift two pixels a frame.
+fn drifting(count: usize, channels: usize) -> Vec<Frame> {
+    let pixel = |time: usize, (y, x, c): (usize, usize, usize)| {
+        0.5 + 0.4 * ((x + 2 * time + c) as f32 / 4.0).sin() * (y as f32 / 5.0).cos()
+    };
+    (0..count)
+        .map(|time| Array3::from_shape_fn((40, 48, channels), |at| pixel(time, at)).into())
+        .collect()
+}
+
+fn training(mut recipe: Recipe, channels: usize, seed: u64) -> Training {
+    recipe.batch = 4;
+    recipe.learning_rate.warmup_steps = 0;
+    Training::new(
+        recipe,
+        Footage { runs: vec![("waves".into(), drifting(12, channels))], ..Default::default() },
+        seed,
+        CPU,
+    )
+    .unwrap()
+}
+
+fn trained(recipe: Recipe, channels: usize, seed: u64) -> Model {
+    let mut training = training(recipe, channels, seed);
+    training.run(Budget::Steps(3), |_| ()).unwrap();
+    training.model().unwrap()
+}
+
+fn guided() -> Recipe {
+    Recipe::named("guided").unwrap()
+}
+
+#[test]
+fn every_recipe_learns_and_survives_toml() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in Recipe::NAMES {
+        let (recipe, path, mut losses) =
+            (Recipe::named(name).unwrap(), folder.path().join("recipe.toml"), Vec::new());
+        std::fs::write(&path, recipe.to_toml().unwrap()).unwrap();
+        assert_eq!(Recipe::read(&path).unwrap(), recipe);
+        training(recipe, 1, 0)
+            .run(Budget::Steps(100), |progress| losses.push(progress.last_loss))
+            .unwrap();
+        let [early, late] = [&losses[..20], &losses[80..]].map(|losses| losses.iter().sum::<f64>());
+        assert!(late < 0.9 * early, "{name}: {early} to {late}");
+    }
+}
+
+#[test]
+fn a_faulty_recipe_names_the_file_and_the_key() {
+    let folder = tempfile::tempdir().unwrap();
+    for (right, wrong, named) in [
+        ("lambda_gdl", "lamda_gdl", "lamda_gdl"),
+        ("batch = 16", "batch = 0", "batch"),
+        ("frames_in = 4", "frames_in = 1", "frames_in"),
+        ("patch = 32", "patch = 0", "patch"),
+    ] {
+        std::fs::write(
+            folder.path().join("mine.toml"),
+            guided().to_toml().unwrap().replace(right, wrong),
+        )
+        .unwrap();
+        assert_error(Recipe::read(folder.path().join("mine.toml")), &["mine.toml", named]);
+    }
+    assert_error(Recipe::named("guide"), &["guide", "gdl-l1"]);
+}
+
+#[test]
+fn the_same_seed_saves_the_same_file_and_it_predicts_the_same() {
+    let (folder, context) =
+        (tempfile::tempdir().unwrap(), frames_to_tensor(&drifting(6, 3), CPU).unwrap());
+    let [first, again, other] = [1, 1, 2].map(|seed| {
+        let (model, path) = (trained(guided(), 3, seed), folder.path().join("model.safetensors"));
+        model.save(&path).unwrap();
+        let loaded = load(&path, CPU).unwrap().predict(&context, 3).unwrap();
+        assert!(!loaded.track_op());
+        assert_eq!(values(&loaded), values(&model.predict(&context, 3).unwrap()));
+        std::fs::read(path).unwrap()
+    });
+    assert!(first == again && first != other);
+}
+
+#[test]
+fn a_model_keeps_its_weights_while_training_goes_on() {
+    let (mut training, context) =
+        (training(guided(), 3, 0), frames_to_tensor(&drifting(4, 3), CPU).unwrap());
+    let predict = |predictor: &dyn Predictor| values(&predictor.predict(&context, 1).unwrap());
+    let untrained = training.model().unwrap();
+    training.run(Budget::Steps(2), |_| ()).unwrap();
+    assert_close("untrained", &predict(&untrained), &predict(&OpticalFlow), 1e-7);
+    assert_ne!(predict(&training.model().unwrap()), predict(&untrained));
+    training.start_from(&untrained).unwrap();
+    assert_eq!(predict(&training.model().unwrap()), predict(&untrained));
+    assert_error(training.start_from(&trained(guided(), 1, 0)), &["1 channels", "data 3"]);
+}
+
+#[test]
+fn any_channels_and_frame_counts_train_and_predict() {
+    let mut recipe = guided();
+    (recipe.model.frames_in, recipe.model.frames_out) = (3, 2);
+    recipe.model.scales = vec![ScaleConfig { widths: vec![6], kernels: vec![3, 3] }; 2];
+    let model = trained(recipe, 5, 0);
+    for channels in [5, 1] {
+        assert_eq!(
+            model.predict(&uniform((2, 7, channels, 21, 13), 0.0, 1.0, 1), 5).unwrap().dims(),
+            [2, 5, channels, 21, 13]
+        );
+    }
+    assert_error(model.predict(&random((1, 3, 3, 8, 8), 1), 1), &["5-channel", "3 channels"]);
+    assert_error(
+        model.predict(&random((1, 2, 5, 8, 8), 1), 1),
+        &["at least 3 frames", "[1, 2, 5, 8, 8]"],
+    );
+}
+
+#[test]
+fn the_first_format_version_opens() {
+    let model =
+        load(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/guided-v1.safetensors"), CPU)
+            .unwrap();
+    let context = frames_to_tensor(&drifting(4, 3), CPU).unwrap();
+    let correction =
+        (model.predict(&context, 1).unwrap() - OpticalFlow.predict(&context, 1).unwrap()).unwrap();
+    assert_close(
+        "mean correction",
+        &values(&correction.abs().unwrap().mean_all().unwrap()),
+        &[0.0],
+        0.02,
+    );
+}
+
+/// Continues each pixel's line through its last two values.
+struct Linear;
+
+impl Predictor for Linear {
+    fn context_frames(&self) -> usize {
+        2
+    }
+
+    fn predict_next(&self, context: &Tensor) -> Result<Tensor> {
+        Ok(((context.i((.., 1..))? * 2.0)? - context.i((.., ..1))?)?)
+    }
+}
+
+#[test]
+fn a_rollout_feeds_back_its_clamped_predictions() {
+    let context = Tensor::new(&[0.9f32, 0.0, 0.25], CPU).unwrap().reshape((1, 3, 1, 1, 1)).unwrap();
+    assert_eq!(values(&Linear.predict(&context, 5).unwrap()), [0.5, 0.75, 1.0, 1.0, 1.0]);
+}
+
+#[test]
+fn every_predictor_is_scored_on_the_same_frames_clip_by_clip() {
+    let fade = |count: usize, rate: f32| {
+        (0..count)
+            .map(|time| Array3::from_elem((12, 12, 1), (time * time) as f32 * rate).into())
+            .collect::<Vec<_>>()
+    };
+    let mut evaluation = Evaluation::new(vec![&LastFrame, &Linear], 2, 3, CPU).unwrap();
+    evaluation.add_frames(&fade(9, 0.01)).unwrap();
+    evaluation.add_frames(&fade(4, 0.1)).unwrap();
+    assert_error(evaluation.add_frames(&fade(3, 0.1)), &["got 3", "4 are needed"]);
+
+    // The first clip's windows predict from frames 1 and 4, and the second's from frame 1.
+    let errors: [(usize, usize, [&[f64]; 2]); 4] = [
+        (0, 1, [&[0.03, 0.09], &[0.3]]),
+        (0, 2, [&[0.08, 0.2], &[0.8]]),
+        (1, 1, [&[0.02, 0.02], &[0.2]]),
+        (1, 2, [&[0.06, 0.06], &[0.6]]),
+    ];
+    for (rows, (predictor, step, clips)) in evaluation.rows().chunks(2).zip(errors) {
+        let psnr = clips.map(|errors| {
+            -10.0 * (errors.iter().map(|e| e * e).sum::<f64>() / errors.len() as f64).log10()
+        });
+        assert_eq!(
+            (rows[0].predictor, rows[0].step, rows[0].region, rows[0].scores.frames),
+            (predictor, step, Region::Whole, 3)
+        );
+        assert_close("psnr", &[rows[0].scores.psnr.unwrap()], &[(psnr[0] + psnr[1]) / 2.0], 1e-5);
+        assert_eq!((rows[1].region, rows[1].scores.psnr), (Region::Moving, None));
+    }
+}
+
+#[test]
+fn flow_beats_the_last_frame_where_things_move() {
+    let mut evaluation = Evaluation::new(vec![&LastFrame, &OpticalFlow], 1, 1, CPU).unwrap();
+    evaluation.add_frames(&drifting(5, 3)).unwrap();
+    let moving: Vec<_> = evaluation
+        .rows()
+        .iter()
+        .filter(|row| row.region == Region::Moving)
+        .map(|row| row.scores.psnr.unwrap())
+        .collect();
+    assert!(moving[1] > moving[0] + 10.0, "{moving:?}");
+}

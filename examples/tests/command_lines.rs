@@ -1,0 +1,332 @@
+//! The example programs, run as users run them. `cargo test` builds them unless told to build less.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use candle_core::Tensor;
+use ndarray::Array3;
+use nextframe::data::{ArrayOptions, Clip, ClipWriter, Depth, Frame};
+use nextframe_testing::{References, real_data, values};
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// A working folder.
+struct Shell(TempDir);
+
+impl Shell {
+    /// It starts with `clip.npy`: ten bundled frames, cut to an odd size.
+    fn new() -> Self {
+        let shell = Self(tempfile::tempdir().unwrap());
+        let clip = Clip::open(
+            concat!(env!("CARGO_MANIFEST_DIR"), "/footage/cockatoo"),
+            &ArrayOptions::default(),
+        )
+        .unwrap();
+        let crop = |frame: Frame| {
+            Frame::from_planes(frame.to_planes().slice(ndarray::s![.., ..61, 70..145]), Depth::U8)
+        };
+        shell.write(
+            "clip.npy",
+            &clip.frames().unwrap().take(10).map(|frame| crop(frame.unwrap())).collect::<Vec<_>>(),
+        );
+        shell
+    }
+
+    fn path(&self, name: &str) -> std::path::PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn write(&self, name: &str, frames: &[Frame]) {
+        let mut writer = ClipWriter::create(self.path(name), frames.len()).unwrap();
+        frames.iter().for_each(|frame| writer.push(frame).unwrap());
+        writer.finish().unwrap();
+    }
+
+    fn read(&self, name: &str) -> Vec<Frame> {
+        Clip::open(self.path(name), &ArrayOptions::default()).unwrap().read().unwrap()
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let (mut words, test) = (line.split(' '), std::env::current_exe().unwrap());
+        let mut command = Command::new(
+            test.parent().unwrap().with_file_name("examples").join(words.next().unwrap()),
+        );
+        command.args(words).current_dir(self.0.path());
+        command
+    }
+
+    /// Runs with an empty PATH, so with no ffmpeg.
+    fn run(&self, line: &str) -> Output {
+        self.command(line).env("PATH", "").output().expect("build the examples first")
+    }
+
+    #[track_caller]
+    fn json(&self, line: &str) -> Value {
+        parse(self.run(&format!("{line} --json")))
+    }
+
+    #[track_caller]
+    fn fails(&self, line: &str, words: &[&str]) {
+        let output = self.run(line);
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            matches!(output.status.code(), Some(1 | 2)) && output.stdout.is_empty(),
+            "{line}: {output:?}"
+        );
+        assert!(words.iter().all(|word| message.contains(word)), "{line}: {message}");
+    }
+}
+
+#[track_caller]
+fn parse(output: Output) -> Value {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+#[test]
+fn train_predict_evaluate_compare() {
+    let shell = Shell::new();
+    fs::write(
+        shell.path("mine.toml"),
+        shell.run("train --recipe gdl-l2 --guided --print-recipe").stdout,
+    )
+    .unwrap();
+    let trained = shell.json("train --data clip.npy --out first --recipe mine.toml --steps 3");
+    assert!(trained["steps"] == 3 && trained["loss"].as_f64().unwrap() > 0.0);
+    assert!(
+        shell
+            .json("train --data clip.npy --out run --init first/model.safetensors --minutes 0.002")
+            ["steps"]
+            .as_u64()
+            .unwrap()
+            > 0
+    );
+
+    for out in ["future.npy", "future.gif", "future"] {
+        shell.json(&format!(
+            "predict --model run/model.safetensors --input clip.npy --frames 3 --out {out}"
+        ));
+        let frames = shell.read(out);
+        assert_eq!((frames.len(), frames[0].dim(), frames[0].depth()), (3, (61, 75, 3), Depth::U8));
+    }
+    let same = shell.json("compare future future.npy");
+    assert!(
+        same["frames"] == 3 && same["psnr"] == "inf" && same["ssim"] == 1.0 && same["mse"] == 0.0,
+        "{same}"
+    );
+
+    shell.json("predict --model last-frame --input clip.npy --frames 1 --out last.png");
+    assert_eq!(shell.read("last.png"), shell.read("clip.npy")[9..]);
+
+    let report = shell.json("evaluate --data clip.npy --model run/model.safetensors last-frame --model flow --horizon 2 --stride 2");
+    let rows = report["rows"].as_array().unwrap();
+    assert_eq!(rows.len(), 3 * 2 * 2);
+    assert!(
+        rows.iter().all(|row| row["frames"] == 3
+            && ["psnr", "frame_psnr", "ssim", "sharpness"].iter().all(|key| row[key].is_f64())),
+        "{report}"
+    );
+    assert!(
+        rows[7]["model"] == "last-frame" && rows[7]["step"] == 2 && rows[7]["region"] == "moving"
+    );
+}
+
+#[test]
+fn a_still_clip_scores_infinity_and_has_no_moving_pixels() {
+    let shell = Shell::new();
+    shell.write("still.npy", &vec![shell.read("clip.npy").remove(0); 4]);
+    let report = shell.json("evaluate --data still.npy --model flow");
+    assert!(report["rows"][0]["psnr"] == "inf" && report["rows"][1]["psnr"].is_null(), "{report}");
+}
+
+#[test]
+fn a_mask_scores_as_the_crop_that_it_selects() {
+    let shell = Shell::new();
+    let (frames, left) = (shell.read("clip.npy"), |frame: &Frame| {
+        Frame::from_planes(frame.to_planes().slice(ndarray::s![.., .., ..30]), Depth::U8)
+    });
+    for (name, frames) in [("a", &frames[..9]), ("b", &frames[1..])] {
+        shell.write(&format!("{name}.npy"), frames);
+        shell.write(&format!("{name}-left.npy"), &frames.iter().map(left).collect::<Vec<_>>());
+    }
+    let expected = shell.json("compare a-left.npy b-left.npy");
+    for (level, count) in [(1u8, 1), (255, 9)] {
+        shell.write(
+            "mask.npy",
+            &vec![
+                Array3::from_shape_fn((61, 75, 1), |(_, x, _)| if x < 30 { level } else { 0 })
+                    .into();
+                count
+            ],
+        );
+        let masked = shell.json("compare a.npy b.npy --mask mask.npy");
+        for key in ["mse", "mae", "psnr", "sharpness"] {
+            assert!(
+                (masked[key].as_f64().unwrap() - expected[key].as_f64().unwrap()).abs() < 1e-5,
+                "{masked} {expected}"
+            );
+        }
+    }
+    shell.fails("compare clip.npy clip.npy --mask mask.npy", &["--mask", "9 frames"]);
+    shell.write("mask.png", &[Array3::<u8>::zeros((61, 75, 1)).into()]);
+    assert!(shell.json("compare a.npy b.npy --mask mask.png")["psnr"].is_null());
+}
+
+fn check_compare(case: &nextframe_testing::Case, compare: impl Fn(&str) -> Value) {
+    let mean = |name: &str| values(&case[name].mean_all().unwrap())[0];
+    for preset in ["wang", "skimage", "torchmetrics"] {
+        let scores = compare(preset);
+        for (key, expected) in [
+            ("ssim", mean(preset)),
+            ("mse", mean("mse")),
+            ("mae", mean("mae")),
+            ("psnr", -10.0 * mean("mse").log10()),
+            ("frame_psnr", mean("psnr")),
+        ] {
+            let miss = (scores[key].as_f64().unwrap() - expected).abs();
+            println!("{preset} {key}: {expected:.5}, off by {miss:.1e}");
+            assert!(miss < 1e-5, "{preset} {key}: {scores}, expected {expected}");
+        }
+    }
+}
+
+#[test]
+fn compare_agrees_with_scikit_image_and_torchmetrics() {
+    let shell = Shell::new();
+    for case in References::Small.cases("metrics").values() {
+        let save = |bytes: &Tensor, name: &str| bytes.write_npy(shell.path(name)).unwrap();
+        save(&case["prediction"], "a.npy");
+        save(&case["target"], "b.npy");
+        check_compare(case, |preset| shell.json(&format!("compare a.npy b.npy --ssim {preset}")));
+    }
+}
+
+#[test]
+#[ignore = "needs ffmpeg, outside footage, and scikit-image's and torchmetrics' values for it"]
+fn compare_agrees_with_them_on_video() {
+    let (shell, clips) = (
+        Shell::new(),
+        ["distorted", "pristine"].map(|name| real_data(&format!("clips/carphone_{name}.mp4"))),
+    );
+    check_compare(&References::Large.cases("metrics")["carphone"], |preset| {
+        parse(
+            shell
+                .command(&format!("compare --json --ssim {preset}"))
+                .args(&clips)
+                .output()
+                .unwrap(),
+        )
+    });
+}
+
+#[test]
+#[ignore = "needs ffmpeg and outside footage"]
+fn a_predicted_video_has_its_inputs_size_and_rate() {
+    let (shell, input) = (Shell::new(), real_data("clips/carphone_pristine.mp4"));
+    parse(
+        shell
+            .command("predict --json --model flow --frames 5 --out next.mp4 --input")
+            .arg(&input)
+            .output()
+            .unwrap(),
+    );
+    let rate = |path: &Path| {
+        Clip::open(path, &ArrayOptions::default()).unwrap().frame_rate().unwrap().unwrap()
+    };
+    assert_eq!((shell.read("next.mp4").len(), shell.read("next.mp4")[0].dim()), (5, (144, 176, 3)));
+    assert_eq!(rate(&shell.path("next.mp4")), rate(&input));
+}
+
+#[test]
+fn mistakes_are_named_and_harm_no_model() {
+    let shell = Shell::new();
+    shell.json("train --data clip.npy --out run --steps 1");
+    let model = fs::read(shell.path("run/model.safetensors")).unwrap();
+    shell.write("short.npy", &shell.read("clip.npy")[..3]);
+    shell.write("small.npy", &vec![Array3::<u8>::zeros((20, 30, 4)).into(); 10]);
+    fs::write(shell.path("empty.gif"), "").unwrap();
+    fs::write(shell.path("broken.png"), "not a picture").unwrap();
+    fs::write(shell.path("film.mp4"), "never opened").unwrap();
+    fs::write(shell.path("cut.safetensors"), &model[..model.len() / 2]).unwrap();
+    fs::write(
+        shell.path("wild.toml"),
+        String::from_utf8(shell.run("train --print-recipe").stdout)
+            .unwrap()
+            .replace("peak = ", "peak = 1e30 # "),
+    )
+    .unwrap();
+
+    for (data, cause) in [
+        ("gone.mp4", "check the path"),
+        ("empty.gif", "empty"),
+        ("broken.png", "cannot read"),
+        ("short.npy", "too few frames"),
+        ("film.mp4", "install ffmpeg"),
+    ] {
+        shell
+            .fails(&format!("train --data {data} --out run --overwrite --steps 1"), &[data, cause]);
+        shell.fails(
+            &format!("predict --input {data} --model run/model.safetensors --frames 1 --out a.gif"),
+            &[data, cause],
+        );
+        shell.fails(
+            &format!("evaluate --data {data} --model run/model.safetensors"),
+            &[data, cause],
+        );
+    }
+    shell.fails("train --data clip.npy --out run --steps 1", &["exists", "--overwrite"]);
+    shell.fails(
+        "train --data clip.npy --out run --overwrite --recipe wild.toml --steps 9",
+        &["step", "learning rate"],
+    );
+    shell.fails("train --data clip.npy --out clip.npy", &["--out clip.npy"]);
+    shell.fails("train --data clip.npy --out new --recipe best", &["best", "guided"]);
+    shell.fails("train --data clip.npy --out new --minutes -1", &["--minutes"]);
+    shell.fails("train --data clip.npy --out new --device gpu", &["--device"]);
+    shell.fails(
+        "predict --model cut.safetensors --input clip.npy --frames 1 --out a.gif",
+        &["cut.safetensors", "truncated"],
+    );
+    shell.fails(
+        "predict --model run/model.safetensors --input small.npy --frames 1 --out a.npy",
+        &["small.npy", "4 channels"],
+    );
+    shell.fails(
+        "predict --model flow --input clip.npy --frames 1 --out a.mp4",
+        &["a.mp4", "install ffmpeg"],
+    );
+    shell.fails("predict --model flow --input clip.npy --frames 1 --out clip.npy", &["--input"]);
+    shell.fails(
+        "predict --model flow --input clip.npy --frames 1 --out run/model.safetensors",
+        &["model.safetensors"],
+    );
+    shell.fails("compare clip.npy short.npy", &["lengths", "10 frames", "has 3"]);
+    shell.fails("compare clip.npy small.npy", &["sizes", "75x61", "30x20"]);
+    assert!(model == fs::read(shell.path("run/model.safetensors")).unwrap());
+    assert!(["new", "a.gif", "a.npy", "a.mp4"].iter().all(|name| !shell.path(name).exists()));
+}
+
+#[test]
+#[ignore = "trains for most of a minute"]
+fn the_quickstart_beats_both_baselines() {
+    let shell = Shell::new();
+    let report = shell.json("quickstart --out pictures");
+    for region in ["whole", "moving"] {
+        let psnr = |model: &str| {
+            report["rows"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|row| row["model"] == model && row["region"] == region)
+                .unwrap()["psnr"]
+                .as_f64()
+                .unwrap()
+        };
+        assert!(psnr("model") > psnr("flow").max(psnr("last-frame")), "{report}");
+    }
+    assert!(
+        shell.read("pictures/prediction.gif").len() > 1
+            && shell.read("pictures/prediction.png").len() == 1
+    );
+}
