@@ -27,7 +27,7 @@ struct Args {
     #[arg(long, value_name = "DIR", default_value = "runs/quickstart")]
     out: PathBuf,
     /// How many steps to train for
-    #[arg(long, default_value_t = 1500)]
+    #[arg(long, default_value_t = 2000)]
     steps: u64,
     /// The seed of the first weights and of every sample
     #[arg(long, default_value_t = 0)]

@@ -58,7 +58,8 @@ fn cross_entropy_is_right_at_large_logits_and_finite_at_any() {
 
         let extremes = vector(&[f32::MAX, f32::MIN, f32::INFINITY, f32::NEG_INFINITY], dtype);
         let both = |logits: &Tensor| {
-            let scales = std::slice::from_ref(logits); Adversarial::default().discriminator(scales, scales).unwrap()
+            let scales = std::slice::from_ref(logits);
+            Adversarial::default().discriminator(scales, scales).unwrap()
         };
         assert!(
             values(&both(&extremes))

@@ -54,7 +54,8 @@ fn edge_error(prediction: &Array3<f64>, target: &Array3<f64>) -> f64 {
     }
     let from = |top: usize, left: usize| s![.., top..top + height - 2, left..left + width - 2];
     let to = |neighbours| {
-        let edges = |image: &Array3<f64>| (&image.slice(from(1, 1)) - &image.slice(neighbours)).abs();
+        let edges =
+            |image: &Array3<f64>| (&image.slice(from(1, 1)) - &image.slice(neighbours)).abs();
         (edges(prediction) - edges(target)).abs().sum()
     };
     to(from(0, 1)) + to(from(1, 0))

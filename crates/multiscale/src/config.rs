@@ -57,6 +57,17 @@ impl GeneratorConfig {
         config
     }
 
+    /// A guided model for a CPU. A guide leaves only small shifts to undo, so 3x3 kernels are enough.
+    pub fn guided() -> Self {
+        let scale = |widths: &[usize]| ScaleConfig {
+            widths: widths.into(),
+            kernels: vec![3; widths.len() + 1],
+        };
+        let scales =
+            vec![scale(&[32; 2]), scale(&[32; 3]), scale(&[32; 3]), scale(&[32, 32, 32, 16])];
+        Self { guided: true, scales, ..Self::paper() }
+    }
+
     /// Checks the sizes, as [`Generator::new`](crate::Generator::new) does.
     pub fn validate(&self) -> Result<()> {
         let require = |holds: bool, problem: String| {

@@ -58,8 +58,7 @@ fn table_1_has_its_published_size() {
 
 #[test]
 fn an_untrained_guided_model_returns_its_guide_at_any_size() {
-    let (generator, _) =
-        build(GeneratorConfig { guided: true, ..GeneratorConfig::narrow() }, DType::F32);
+    let (generator, _) = build(GeneratorConfig::guided(), DType::F32);
     let [context, guide] =
         [4, 1].map(|time| uniform((1, time, 3, 241, 321), 0.0, 1.0, time as u64));
     assert_close(

@@ -67,7 +67,11 @@ impl Recipe {
                 ));
             }
         };
-        let mut model = GeneratorConfig { guided: name == "guided", ..GeneratorConfig::narrow() };
+        let (mut model, peak) = if name == "guided" {
+            (GeneratorConfig::guided(), 2e-3)
+        } else {
+            (GeneratorConfig::narrow(), 1e-3)
+        };
         if name == "single-scale-l2" {
             model.scales.drain(..model.scales.len() - 1);
         }
@@ -75,7 +79,7 @@ impl Recipe {
             batch: 16,
             model,
             loss: PixelLoss { lambda_p: 1.0, p: exponent.into(), lambda_gdl, alpha: exponent },
-            learning_rate: Schedule { peak: 1e-3, end: 0.0, warmup_steps: 100 },
+            learning_rate: Schedule { peak, end: 0.0, warmup_steps: 100 },
             sampling: Sampling::default(),
         })
     }

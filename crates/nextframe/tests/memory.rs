@@ -59,7 +59,7 @@ fn a_metric_does_not_grow_with_the_batch() {
 fn a_rollout_does_not_grow_with_the_horizon() {
     let (vars, config, context) = (
         candle_nn::VarMap::new(),
-        GeneratorConfig { guided: true, ..GeneratorConfig::narrow() },
+        GeneratorConfig::guided(),
         uniform((1, 4, 3, 48, 64), 0.0, 1.0, 1),
     );
     Generator::new(config.clone(), seeded_var_builder(&vars, 0, DType::F32, context.device()))

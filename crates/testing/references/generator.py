@@ -28,7 +28,9 @@ def draw_weights(shape: Shape) -> dict[str, Tensor]:
     return weights
 
 
-def forward(shape: Shape, weights: dict[str, Tensor], context: Tensor, target: Tensor) -> tuple[Tensor, float]:
+def forward(
+    shape: Shape, weights: dict[str, Tensor], context: Tensor, target: Tensor
+) -> tuple[Tensor, float]:
     """The l1 + GDL loss, and how near zero any argument of ReLU or |x| came."""
     losses, kinks, prediction = [], [], None
     for scale, (widths, kernels) in enumerate(shape):
@@ -64,7 +66,9 @@ def generator_case(shape: Shape, batch: int, size: int, margin: float) -> dict[s
     adam, losses = torch.optim.Adam(weights.values(), rate), []
     for step in range(10):
         losses.append(forward(shape, weights, context, target)[0])
-        for (name, weight), gradient in zip(weights.items(), torch.autograd.grad(losses[-1], list(weights.values()))):
+        for (name, weight), gradient in zip(
+            weights.items(), torch.autograd.grad(losses[-1], list(weights.values()))
+        ):
             weight.grad = gradient
             if step == 0:
                 case[f"gradient/{name}"] = gradient.float()

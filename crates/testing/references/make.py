@@ -81,7 +81,9 @@ def main() -> None:
         pairs = small_pairs()
         generators = {"small": generator_case(SMALL, batch=2, size=8, margin=1e-4)}
 
-    def each_pair(case: Callable[..., dict[str, Tensor]], frames: int) -> dict[str, dict[str, Tensor]]:
+    def each_pair(
+        case: Callable[..., dict[str, Tensor]], frames: int
+    ) -> dict[str, dict[str, Tensor]]:
         return {name: case(a[:frames], b[:frames]) for name, (a, b) in pairs.items()}
 
     save(out / "generator", generators)

@@ -10,7 +10,7 @@ pub struct Progress {
     pub steps: u64,
     /// The last step's loss.
     pub last_loss: f64,
-    /// A running mean of about the last hundred steps' losses.
+    /// A running mean of about the last fifty steps' losses.
     pub loss: f64,
     /// The last step's learning rate.
     pub learning_rate: f64,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use ndarray::{Array3, Array5, ArrayD, Axis, s};
 use ndarray_npy::npy::header::Header;
-use ndarray_npy::{ReadNpyExt, ReadableElement};
+use ndarray_npy::{ReadNpyExt, ReadableElement, WritableElement};
 
 use crate::encoding::{Element, Number, with_element};
 use crate::error::Problem;
@@ -127,10 +127,9 @@ impl ArrayFile {
         convert: impl Fn(Array3<T>) -> Result<Frame, Problem> + Send + Sync + 'static,
     ) -> Result<Frames, Problem>
     where
-        T: ReadableElement + Clone + Send + Sync + 'static,
+        T: ReadableElement + WritableElement + Clone + Send + Sync + 'static,
     {
-        let mut array =
-            with_npy(&self.path, self.key.as_deref(), |npy, _| Ok(ArrayD::<T>::read_npy(npy)?))?;
+        let mut array = with_npy(&self.path, self.key.as_deref(), |npy, _| read_npy::<T>(npy))?;
         let mut layout = self.layout.clone();
         for missing in AXES.chars().filter(|&axis| !self.layout.contains(axis)) {
             array.insert_axis_inplace(Axis(array.ndim()));
@@ -148,6 +147,17 @@ impl ArrayFile {
             convert(pixels).map_err(|problem| format!("frame {} {problem}", time + 1).into())
         }))
     }
+}
+
+fn read_npy<T: ReadableElement + WritableElement>(
+    mut npy: &mut dyn Read,
+) -> Result<ArrayD<T>, Problem> {
+    let mut header = Header::from_reader(&mut npy)?;
+    if size_of::<T>() == 1 {
+        // candle gives bytes a byte order, as NumPy allows and ndarray-npy does not.
+        header.type_descriptor = T::type_descriptor();
+    }
+    Ok(ArrayD::read_npy(header.to_bytes()?.as_slice().chain(npy))?)
 }
 
 fn rescale<T: Number>(pixels: &Array3<T>, low: f64, high: f64) -> Result<Frame, Problem> {
