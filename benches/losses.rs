@@ -24,7 +24,7 @@ fn time<Kind>(
         1e-4,
     );
 
-    let mut group = nextframe_benches::group(criterion, name, 1.0);
+    let mut group = nextframe_benches::group(criterion, name, 0.5);
     for shape in SHAPES {
         group.throughput(Throughput::Elements(shape.iter().product::<usize>() as u64));
         // Made on first use, so that a filtered run does not pay for them.

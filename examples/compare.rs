@@ -1,13 +1,13 @@
 //! Scores one clip against another.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Parser, ValueEnum};
-use ndarray::{Array3, Axis};
-use nextframe::data::{ArrayOptions, Clip, Frame};
-use nextframe::metrics::{Metrics, Preset, Tally};
+use ndarray::{Array2, Axis};
+use nextframe::data::{ArrayOptions, Clip, Depth, Frame};
+use nextframe::metrics::{Metrics, Preset, Scores, Tally};
 use nextframe_examples::{ArrayFlags, json_score, text_score};
 use serde_json::json;
 
@@ -43,22 +43,16 @@ enum Ssim {
 
 fn main() -> ExitCode {
     nextframe_examples::run(|args: Args| {
-        let metrics = Metrics::new(1.0)?.preset(match args.ssim {
+        let preset = match args.ssim {
             Ssim::Wang => Preset::Wang,
             Ssim::Skimage => Preset::Skimage,
             Ssim::Torchmetrics => Preset::Torchmetrics,
-        });
+        };
         let options = args.arrays.options();
         let (first, second) =
             (Clip::open(&args.first, &options)?, Clip::open(&args.second, &options)?);
-        // A mask has values of its own, so the clips' --range is not for it.
-        let mask = args
-            .mask
-            .as_ref()
-            .map(|path| Clip::open(path, &ArrayOptions { range: None, ..options }))
-            .transpose()?;
-        let (frames, total) = compare(&metrics, &first, &second, mask.as_ref())?;
-        let scores = total.scores();
+        let mask = args.mask.as_deref().map(|path| Mask::open(path, options)).transpose()?;
+        let (frames, scores) = compare(preset, &first, &second, mask.as_ref())?;
         let named = [
             ("mse", scores.mse, 6),
             ("mae", scores.mae, 6),
@@ -79,15 +73,14 @@ fn main() -> ExitCode {
 }
 
 fn compare(
-    metrics: &Metrics,
+    preset: Preset,
     first: &Clip,
     second: &Clip,
-    mask: Option<&Clip>,
-) -> Result<(usize, Tally)> {
+    mask: Option<&Mask>,
+) -> Result<(usize, Scores)> {
     let (mut firsts, mut seconds) = (first.frames()?, second.frames()?);
-    let (mut masks, mut selected) =
-        (mask.map(Clip::frames).transpose()?.into_iter().flatten(), None);
-    let (mut count, mut mask_count, mut total) = (0, 0, Tally::default());
+    let mut masks = mask.map(|mask| mask.clip.frames()).transpose()?.into_iter().flatten();
+    let (mut count, mut total, mut white, mut selected) = (0, Tally::default(), 1.0, None);
     loop {
         let (a, b) = match (firsts.next().transpose()?, seconds.next().transpose()?) {
             (Some(a), Some(b)) => (a, b),
@@ -103,29 +96,41 @@ fn compare(
         count += 1;
         check_size((first, &a), (second, &b))?;
         if let (Some(mask), Some(frame)) = (mask, masks.next().transpose()?) {
-            check_size((first, &a), (mask, &frame))?;
-            (selected, mask_count) = (Some(select(&frame)), mask_count + 1);
+            check_size((first, &a), (&mask.clip, &frame))?;
+            selected = Some(brightness(&frame).mapv(|value| value > mask.threshold));
         }
-        let (a, b) = (a.to_planes(), b.to_planes());
+        // Integers are scored as whole numbers, whose differences are exact.
+        white = if a.depth().max(b.depth()) == Depth::F32 { 1.0 } else { f32::from(u16::MAX) };
+        let [a, b] = [a, b].map(|frame| match white {
+            1.0 => frame.to_planes(),
+            _ => frame.to_planes().mapv_into(|value| f32::from((value * white + 0.5) as u16)),
+        });
         // Grey is compared with colour as the same grey in each channel.
         let shape = a.dim().max(b.dim());
         let (Some(a), Some(b)) = (a.broadcast(shape), b.broadcast(shape)) else {
             bail!("the channels differ: {first} has {}, and {second} has {}", a.dim().0, b.dim().0);
         };
+        let metrics = Metrics::new(white.into())?.preset(preset);
         let tallies = match &selected {
             Some(selected) => metrics.mask(selected).tally(a, b),
             None => metrics.tally(a, b),
         };
         total += tallies.with_context(|| format!("cannot compare {first} with {second}"))?[0];
     }
-    if let Some(mask) = mask {
-        let mask_count = mask_count + masks.count();
+    if let Some(Mask { clip, frames, .. }) = mask {
         ensure!(
-            [1, count].contains(&mask_count),
-            "--mask {mask} has {mask_count} frames; it needs 1, or the clips' {count}"
+            [1, count].contains(frames),
+            "--mask {clip} has {frames} frames; it needs 1, or the clips' {count}"
         );
     }
-    Ok((count, total))
+    Ok((count, in_unit_range(total.scores(), white.into())))
+}
+
+fn in_unit_range(mut scores: Scores, white: f64) -> Scores {
+    scores.mse = scores.mse.map(|mse| mse / (white * white));
+    scores.mae = scores.mae.map(|mae| mae / white);
+    scores.sharpness = scores.sharpness.map(|sharpness| sharpness - 10.0 * white.log10());
+    scores
 }
 
 fn check_size((first, a): (&Clip, &Frame), (second, b): (&Clip, &Frame)) -> Result<()> {
@@ -134,9 +139,30 @@ fn check_size((first, a): (&Clip, &Frame), (second, b): (&Clip, &Frame)) -> Resu
     Ok(())
 }
 
-/// Masks come as 0 and 1, as 0 and 255, and with compression noise: half the brightest suits all.
-fn select(mask: &Frame) -> Array3<bool> {
-    let brightness = mask.to_planes().fold_axis(Axis(0), 0f32, |most, value| most.max(*value));
-    let half = brightness.fold(0f32, |most, value| most.max(*value)) / 2.0;
-    brightness.mapv(|value| value > half).insert_axis(Axis(0))
+struct Mask {
+    clip: Clip,
+    frames: usize,
+    /// Masks come as 0 and 1, as 0 and 255, and with compression noise: half the brightest suits all.
+    threshold: f32,
+}
+
+impl Mask {
+    /// The threshold is relative, so any range that holds the values will do. The clips' layout and
+    /// key are used only if the mask needs some.
+    fn open(path: &Path, flags: ArrayOptions) -> Result<Self> {
+        let open = |options| {
+            Clip::open(path, &ArrayOptions { range: Some([0.0, u16::MAX.into()]), ..options })
+        };
+        let (clip, mut frames, mut brightest) =
+            (open(ArrayOptions::default()).or_else(|_| open(flags))?, 0, 0.0);
+        for frame in clip.frames()? {
+            brightest = brightness(&frame?).fold(brightest, |most: f32, value| most.max(*value));
+            frames += 1;
+        }
+        Ok(Self { clip, frames, threshold: brightest / 2.0 })
+    }
+}
+
+fn brightness(frame: &Frame) -> Array2<f32> {
+    frame.to_planes().fold_axis(Axis(0), 0f32, |most, value| most.max(*value))
 }

@@ -12,7 +12,7 @@ use criterion::{BenchmarkGroup, Criterion, SamplingMode};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Batches from training patches to 1080p, as `[batch, channel, height, width]`.
-pub const SHAPES: [[usize; 4]; 3] = [[8, 3, 32, 32], [16, 3, 240, 320], [4, 3, 1080, 1920]];
+pub const SHAPES: [[usize; 4]; 3] = [[8, 3, 32, 32], [8, 3, 240, 320], [2, 3, 1080, 1920]];
 
 /// A shape as it appears in a benchmark's name, such as `8x3x32x32`.
 pub fn label(shape: [usize; 4]) -> String {

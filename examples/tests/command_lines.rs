@@ -141,6 +141,18 @@ fn a_still_clip_scores_infinity_and_has_no_moving_pixels() {
 }
 
 #[test]
+fn the_smallest_16_bit_difference_is_scored_exactly() {
+    let shell = Shell::new();
+    shell.write("a.png", &[Array3::from_elem((12, 12, 1), 32767u16).into()]);
+    shell.write("b.png", &[Array3::from_elem((12, 12, 1), 32768u16).into()]);
+    assert!(
+        (shell.json("compare a.png b.png")["psnr"].as_f64().unwrap() - 20.0 * 65535f64.log10())
+            .abs()
+            < 1e-9
+    );
+}
+
+#[test]
 fn a_mask_scores_as_the_crop_that_it_selects() {
     let shell = Shell::new();
     let (frames, left) = (shell.read("clip.npy"), |frame: &Frame| {
@@ -168,6 +180,17 @@ fn a_mask_scores_as_the_crop_that_it_selects() {
             );
         }
     }
+    let wide = Tensor::arange(0i64, 75, &candle_core::Device::Cpu)
+        .unwrap()
+        .lt(30)
+        .unwrap()
+        .to_dtype(candle_core::DType::I64)
+        .unwrap();
+    wide.repeat((61, 1)).unwrap().write_npy(shell.path("wide.npy")).unwrap();
+    assert_eq!(
+        shell.json("compare a.npy b.npy --layout thwc --mask wide.npy"),
+        shell.json("compare a.npy b.npy --mask mask.npy")
+    );
     shell.fails("compare clip.npy clip.npy --mask mask.npy", &["--mask", "9 frames"]);
     shell.write("mask.png", &[Array3::<u8>::zeros((61, 75, 1)).into()]);
     assert!(shell.json("compare a.npy b.npy --mask mask.png")["psnr"].is_null());

@@ -30,12 +30,12 @@ impl Clip {
         if path.is_dir() {
             let images: Vec<_> = dataset::files(path, 1)?
                 .into_iter()
-                .filter(|file| Format::of(file) == Format::Image)
+                .filter(|file| Format::of(file) == Format::Image && !images::is_animated(file))
                 .collect();
             if images.is_empty() {
                 return Err(Error::read(
                     path,
-                    "the folder holds no images; give a video file, or a folder of its frames",
+                    "the folder holds no still images; give a video file, or a folder of its frames",
                 ));
             }
             return Ok(Self::of_images(path, images));

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
 use crate::format::Format;
+use crate::read::images::is_animated;
 use crate::{ArrayOptions, Clip, Error, Result};
 
 /// Every clip at `path`: a clip, an array of clips, a folder tree, or a text file that lists any of
 /// those, one a line, relative to itself. There is at least one.
 ///
-/// In a tree, each video, GIF and array is a clip, and so are each folder's images together. Names
+/// In a tree, each video, animation and array is a clip, as are each folder's stills together. Names
 /// sort naturally, `2` before `10`. Hidden and unrelated files are passed over.
 pub fn find_clips(path: impl AsRef<Path>, options: &ArrayOptions) -> Result<Vec<Clip>> {
     let path = path.as_ref();
@@ -51,8 +52,8 @@ fn in_tree(path: &Path, options: &ArrayOptions) -> Result<Vec<Clip>> {
         let mut images = Vec::new();
         for file in files {
             match Format::of(file) {
-                Format::Image => images.push(file.clone()),
-                Format::Gif | Format::Array | Format::Video => {
+                Format::Image if !is_animated(file) => images.push(file.clone()),
+                Format::Image | Format::Gif | Format::Array | Format::Video => {
                     clips.extend(Clip::in_file(file, options)?)
                 }
                 Format::List | Format::Unknown => {}

@@ -217,3 +217,14 @@ fn a_failed_write_harms_nothing() {
     assert_eq!([read(&at("a.npy")).unwrap(), read(&at("frames")).unwrap()], [clip.clone(), clip]);
     assert_eq!(folder.path().read_dir().unwrap().count(), 2);
 }
+
+#[test]
+fn a_tiff_stack_is_refused_rather_than_cut_to_its_first_page() {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("stack.tif");
+    let mut stack = tiff::encoder::TiffEncoder::new(fs::File::create(&path).unwrap()).unwrap();
+    stack.write_image::<tiff::encoder::colortype::Gray16>(2, 1, &[1, 2]).unwrap();
+    assert_eq!(read(&path).unwrap(), [ndarray::arr3(&[[[1u16], [2]]]).into()]);
+    stack.write_image::<tiff::encoder::colortype::Gray16>(2, 1, &[3, 4]).unwrap();
+    assert_error(read(&path), &["stack.tif", "several pages"]);
+}

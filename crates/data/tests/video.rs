@@ -103,3 +103,16 @@ fn every_sample_of_the_action_data_sets_decodes() {
         assert_eq!(Footage::load(&clips, 5, 0, 0).unwrap().left_out, []);
     }
 }
+
+#[test]
+#[ignore = "needs ffmpeg"]
+fn animated_images_in_a_tree_are_clips_of_their_own() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["a.png", "b.apng"] {
+        let mut ffmpeg = std::process::Command::new("ffmpeg");
+        ffmpeg.args("-v error -f lavfi -i testsrc=s=32x24 -frames:v 3 -f apng".split(' '));
+        assert!(ffmpeg.arg(folder.path().join(name)).status().unwrap().success());
+    }
+    let clips = find_clips(folder.path(), &ArrayOptions::default()).unwrap();
+    assert_eq!(clips.iter().map(|clip| clip.read().unwrap().len()).collect::<Vec<_>>(), [3, 3]);
+}

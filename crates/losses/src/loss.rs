@@ -64,7 +64,7 @@ impl<Kind> Loss<Kind> {
     /// `weights` has as many axes as the prediction, each of the same size or of size 1. It may be
     /// `u8` or float, and gets no gradient. A mean divides by the sum of the weights, and is 0 if
     /// they are all 0. A GDL pair takes the smaller of its two weights; an SSIM window takes its
-    /// centre's. Elements of weight 0 are ignored, NaN included, except that SSIM's windows read them.
+    /// centre's. Elements of weight 0 are ignored, NaN included, except in SSIM, whose windows read them.
     #[must_use]
     pub fn weights(self, weights: &Tensor) -> Self {
         Self { weights: Some(weights.detach()), ..self }

@@ -18,7 +18,7 @@ pub enum Preset {
     ///
     /// Masked-out pixels turn black in both images and still count, and a masked frame of 50 dB or
     /// more is dropped. PSNR is 0.03 dB low and stops at 88.1 dB. Sharpness differences each
-    /// direction apart and is about 3 dB low. SSIM is on luma, with zeros around the image.
+    /// direction apart and is about 3 dB high. SSIM is on luma, with zeros around the image.
     /// Their table's figures are [`Scores::frame_psnr`], `ssim` and `frame_sharpness`.
     Mathieu,
 }

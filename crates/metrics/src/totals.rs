@@ -1,12 +1,16 @@
 use crate::tally::Mean;
 use crate::{Error, Result, Scores, Tally};
 
+/// The most dB that a clip counts as. It is the same for every predictor, so that a better
+/// prediction never lowers a total.
+const CEILING: f64 = 100.0;
+
 /// Running scores for each step of a prediction horizon, in memory that grows only with the horizon.
 ///
 /// Frames pool into the current clip, whose PSNR and sharpness come from its mean error, and
 /// [`end_clip`](Self::end_clip) starts the next. Scores are then averaged over clips. If you never
-/// call it, all frames are one clip. A clip with no error at all counts as the best of the others,
-/// so a total is infinite only if every prediction is exact.
+/// call it, all frames are one clip. A clip counts as at most 100 dB, so a total is infinite only if
+/// every prediction is exact.
 ///
 /// ```
 /// use ndarray::Array5;
@@ -53,7 +57,7 @@ impl Totals {
     /// Closes the current clip.
     pub fn end_clip(&mut self) {
         for step in &mut self.steps {
-            step.ended.merge(&Clips::of(std::mem::take(&mut step.clip).scores()));
+            step.ended.merge(&Clips::of(std::mem::take(&mut step.clip)));
         }
     }
 
@@ -87,62 +91,34 @@ struct Step {
     ended: Clips,
 }
 
-/// Means over clips.
+/// Whole clips.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Clips {
-    frames: u64,
-    /// MSE, MAE, SSIM, frame PSNR and frame sharpness.
+    /// All their frames, for the means over frames.
+    frames: Tally,
+    /// The means over clips of MSE, MAE, PSNR, SSIM and sharpness.
     means: [Mean; 5],
-    /// PSNR and sharpness.
-    decibels: [Decibels; 2],
 }
 
 impl Clips {
-    fn of(clip: Scores) -> Self {
-        Self {
-            frames: clip.frames,
-            means: [clip.mse, clip.mae, clip.ssim, clip.frame_psnr, clip.frame_sharpness]
-                .map(Mean::of_any),
-            decibels: [clip.psnr, clip.sharpness].map(Decibels::of),
-        }
+    fn of(frames: Tally) -> Self {
+        let Scores { mse, mae, psnr, ssim, sharpness, .. } = frames.scores();
+        let [psnr, sharpness] =
+            [psnr, sharpness].map(|score| score.map(|score| score.min(CEILING)));
+        Self { frames, means: [mse, mae, psnr, ssim, sharpness].map(Mean::of_any) }
     }
 
     fn merge(&mut self, other: &Self) {
         self.frames += other.frames;
         self.means.iter_mut().zip(other.means).for_each(|(mean, other)| *mean += other);
-        self.decibels.iter_mut().zip(other.decibels).for_each(|(mean, other)| mean.merge(other));
     }
 
     fn scores(&self) -> Scores {
-        let [mse, mae, ssim, frame_psnr, frame_sharpness] = self.means.map(Mean::value);
-        let [psnr, sharpness] = self.decibels.map(Decibels::value);
-        Scores { frames: self.frames, mse, mae, psnr, ssim, sharpness, frame_psnr, frame_sharpness }
-    }
-}
-
-/// A mean in which each infinite score counts as the best finite one.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-struct Decibels {
-    finite: Mean,
-    best: Option<f64>,
-    exact: f64,
-}
-
-impl Decibels {
-    fn of(score: Option<f64>) -> Self {
-        let finite = score.filter(|score| score.is_finite());
-        Self { finite: Mean::of_any(finite), best: finite, exact: f64::from(score != finite) }
-    }
-
-    fn merge(&mut self, other: Self) {
-        self.finite += other.finite;
-        self.best = self.best.into_iter().chain(other.best).reduce(f64::max);
-        self.exact += other.exact;
-    }
-
-    fn value(mut self) -> Option<f64> {
-        self.finite +=
-            Mean { sum: self.exact * self.best.unwrap_or(f64::INFINITY), count: self.exact };
-        self.finite.value()
+        let ([mse, mae, psnr, ssim, sharpness], pooled) =
+            (self.means.map(Mean::value), self.frames.scores());
+        let unless_exact = |mean, pooled| if pooled == Some(f64::INFINITY) { pooled } else { mean };
+        let (psnr, sharpness) =
+            (unless_exact(psnr, pooled.psnr), unless_exact(sharpness, pooled.sharpness));
+        Scores { mse, mae, psnr, ssim, sharpness, ..pooled }
     }
 }

@@ -114,7 +114,14 @@ fn exact_frames_and_clips_leave_a_total_finite() {
     };
     psnr(&[&[20.0, EXACT]], 20.0 + 10.0 * 2f64.log10());
     psnr(&[&[20.0, 20.0, 20.0], &[40.0], &[]], 30.0);
-    psnr(&[&[EXACT], &[10.0], &[40.0]], 30.0);
+    psnr(&[&[EXACT], &[10.0], &[40.0]], 50.0);
+    assert!(total(&[&[EXACT], &[22.0]]).psnr > total(&[&[120.0], &[20.0]]).psnr);
+    assert_close(
+        "frames",
+        &[total(&[&[20.0, 20.0, 20.0], &[40.0]]).frame_psnr.unwrap()],
+        &[25.0],
+        1e-6,
+    );
     assert_eq!(total(&[&[20.0, EXACT]]).frame_psnr, Some(EXACT));
     assert_eq!(total(&[&[EXACT], &[EXACT]]).psnr, Some(EXACT));
     assert_eq!(total(&[&[]]), Scores::default());

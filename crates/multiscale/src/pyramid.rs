@@ -8,7 +8,7 @@ use crate::{Error, Result};
 /// Each is the 2x2 average of the next, with odd sizes rounded up. These are the targets for
 /// [`Generator::forward_scales`](crate::Generator::forward_scales).
 pub fn pyramid(frames: &Tensor, scales: usize) -> Result<Vec<Tensor>> {
-    let Ok((_, time, ..)) = frames.dims5() else {
+    let Ok((_, time @ 1.., ..)) = frames.dims5() else {
         return Err(Error::shape("pyramid", "[batch, time, channel, height, width]", frames));
     };
     levels(frames.flatten(1, 2)?, scales)?.iter().map(|level| split_time(level, time)).collect()

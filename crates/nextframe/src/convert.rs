@@ -15,6 +15,9 @@ pub fn frames_to_tensor(frames: &[Frame], device: &Device) -> Result<Tensor> {
 /// A `[channel, height, width]` tensor, with any leading axes of size 1, as a frame.
 pub fn tensor_to_frame(tensor: &Tensor, depth: Depth) -> Result<Frame> {
     let values = cpu::read(tensor)?;
+    if values.iter().any(|value| value.is_nan()) {
+        return Err(OpError::argument("tensor_to_frame", "the frame holds a NaN").into());
+    }
     let shape = tensor
         .dims()
         .last_chunk::<3>()

@@ -133,10 +133,11 @@ fn the_first_format_version_opens() {
     let context = frames_to_tensor(&drifting(4, 3), CPU).unwrap();
     let correction =
         (model.predict(&context, 1).unwrap() - OpticalFlow.predict(&context, 1).unwrap()).unwrap();
+    // Recorded from the release that wrote the file.
     assert_close(
         "mean correction",
         &values(&correction.abs().unwrap().mean_all().unwrap()),
-        &[0.0],
+        &[0.01537],
         0.02,
     );
 }

@@ -42,8 +42,8 @@ pub(crate) struct ArrayFile {
     /// In the order of [`AXES`].
     sizes: [usize; 5],
     pub encoding: Encoding,
-    /// Kept only for an array of many clips, which would otherwise be read once for each.
-    loaded: Mutex<Option<Frames>>,
+    /// The array, kept until as many clips have been read as it holds, and how many have been.
+    loaded: Mutex<(Option<Frames>, usize)>,
 }
 
 impl std::fmt::Debug for ArrayFile {
@@ -104,9 +104,10 @@ impl ArrayFile {
         &self,
         clip: usize,
     ) -> Result<impl Iterator<Item = Result<Frame, Problem>> + use<>, Problem> {
-        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
-        let frames = loaded.clone().map_or_else(|| self.load(), Ok)?;
-        *loaded = (self.clips() > 1).then(|| frames.clone());
+        let (kept, reads) = &mut *self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        let frames = kept.clone().map_or_else(|| self.load(), Ok)?;
+        *reads = (*reads + 1) % self.clips();
+        *kept = (*reads > 0).then(|| frames.clone());
         Ok((0..self.sizes[1]).map(move |time| frames(clip, time)))
     }
 

@@ -54,7 +54,16 @@ fn reader(path: &Path) -> Result<ImageReader<BufReader<File>>, Problem> {
 }
 
 fn decode(path: &Path, colour: Option<Colour>) -> Result<Frame, Problem> {
-    let mut decoder = reader(path)?.into_decoder()?;
+    let image = reader(path)?;
+    if image.format() == Some(ImageFormat::Tiff)
+        && tiff::decoder::Decoder::new(reader(path)?.into_inner())?.more_images()
+    {
+        return Err(
+            "it is a TIFF of several pages; save them as a folder of images, or as an .npy array"
+                .into(),
+        );
+    }
+    let mut decoder = image.into_decoder()?;
     Limits::default().reserve(decoder.total_bytes())?;
     let (orientation, own_colour) = (decoder.orientation()?, Colour::of(decoder.color_type()));
     let mut image = DynamicImage::from_decoder(decoder)?;
@@ -81,6 +90,11 @@ fn animation(path: &Path) -> Result<Option<image::Frames<'static>>, Problem> {
         }
         _ => None,
     })
+}
+
+/// Whether an image file is a clip of its own. A broken one is reported when it is read.
+pub(crate) fn is_animated(path: &Path) -> bool {
+    matches!(animation(path), Ok(Some(_)))
 }
 
 /// The frames of one image file, animated or still.

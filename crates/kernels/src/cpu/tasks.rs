@@ -7,6 +7,7 @@
 use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
@@ -49,32 +50,20 @@ pub fn map<T: Send, R: Send>(
     let start = |share: usize| share * slots.len() / threads;
     let cursors: Vec<_> = (0..threads).map(|share| AtomicUsize::new(start(share))).collect();
     barrier_pool().execute(|thread| {
-        let _guard = InTask::enter();
+        IN_TASK.set(true);
         for share in (thread..threads).chain(0..thread) {
             while let Some(slot) =
                 slots[..start(share + 1)].get(cursors[share].fetch_add(1, Ordering::Relaxed))
             {
                 let (item, result) = &mut *slot.lock().unwrap_or_else(PoisonError::into_inner);
-                *result = item.take().map(&task);
+                // A panic that unwound through the pool would poison it for all of candle.
+                *result = item.take().map(|item| catch_unwind(AssertUnwindSafe(|| task(item))));
             }
         }
-    });
-    slots.into_iter().filter_map(|slot| slot.into_inner().ok()?.1).collect()
-}
-
-struct InTask;
-
-impl InTask {
-    fn enter() -> Self {
-        IN_TASK.set(true);
-        Self
-    }
-}
-
-impl Drop for InTask {
-    fn drop(&mut self) {
         IN_TASK.set(false);
-    }
+    });
+    let results = slots.into_iter().filter_map(|slot| slot.into_inner().ok()?.1);
+    results.map(|result| result.unwrap_or_else(|panic| resume_unwind(panic))).collect()
 }
 
 /// Splits `0..len` into ranges of `step`, the last perhaps shorter.
@@ -108,4 +97,16 @@ pub fn fill_chunks<T: Send>(
     // SAFETY: the chunks cover the first `len` elements, and each was initialised.
     unsafe { values.set_len(len) };
     (values, results)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tasks_nest_keep_their_order_and_survive_a_panic() {
+        assert!(catch_unwind(|| map(0..9, |index| assert_ne!(index, 4))).is_err());
+        let nested = map(0..7, |row| map(0..5, |column| 5 * row + column));
+        assert_eq!(nested.concat(), (0..35).collect::<Vec<_>>());
+    }
 }
