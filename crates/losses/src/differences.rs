@@ -21,11 +21,13 @@ impl SimdOp for Differences<'_> {
     fn eval<I: Isa>(self, isa: I) -> Sums {
         let (lp, gdl) = (self.lp.map(|term| term.power), self.gdl.map(|term| term.power));
         // The usual losses get loops of their own, with every choice made at compile time.
+        use Power::{One, Two};
         match (lp, gdl, self.band.weights) {
-            (Some(Power::One), Some(Power::One), None) => {
-                self.run(isa, Some(Power::One), Some(Power::One), None)
-            }
-            (None, Some(Power::One), None) => self.run(isa, None, Some(Power::One), None),
+            (None, Some(One), None) => self.run(isa, None, Some(One), None),
+            (None, Some(Two), None) => self.run(isa, None, Some(Two), None),
+            (Some(One), Some(One), None) => self.run(isa, Some(One), Some(One), None),
+            (Some(Two), Some(One), None) => self.run(isa, Some(Two), Some(One), None),
+            (Some(Two), Some(Two), None) => self.run(isa, Some(Two), Some(Two), None),
             (lp, gdl, weights) => self.run(isa, lp, gdl, weights),
         }
     }

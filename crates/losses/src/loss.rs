@@ -115,26 +115,27 @@ impl<Kind> Loss<Kind> {
             return self.plain(prediction, target, weights.as_ref(), shape);
         }
         let job = self.job(prediction, target, weights)?;
-        let (sums, scales) = (job.sums()?, self.scales(&job)?);
+        let scales = self.scales(&job)?;
+        // The pass that finds the value finds the prediction's gradient almost for free.
+        let (sums, saved) = if prediction.track_op() {
+            let (sums, gradient) = job.sums_and_gradient(Argument::Prediction, &scales)?;
+            (sums, Some(cpu::tensor(gradient, prediction.shape())?))
+        } else {
+            (job.sums()?, None)
+        };
         let term = |weights| cpu::tensor(reduce(&sums, weights, &scales), shape);
         let (terms, value) = (
             [term([1.0, 0.0])?, term([0.0, 1.0])?],
             reduce(&sums, self.formula.weights(), &scales),
         );
-        let backward = move |inputs: [&Tensor; 2], _: &Tensor, upstream: &Tensor| {
-            let scales: Vec<_> = scales
-                .iter()
-                .zip(cpu::read(upstream)?.iter())
-                .map(|(a, b)| a * f64::from(*b))
-                .collect();
-            let gradient = |of, input: &Tensor| {
-                let compute = || {
-                    cpu::tensor(job.sums_and_gradient(of, &scales)?.1, input.shape())?
-                        .to_dtype(input.dtype())
-                };
-                input.track_op().then(compute).transpose()
-            };
-            Ok([gradient(Argument::Prediction, inputs[0])?, gradient(Argument::Target, inputs[1])?])
+        let backward = move |[prediction, target]: [&Tensor; 2], _: &Tensor, upstream: &Tensor| {
+            let of_target =
+                || cpu::tensor(job.sums_and_gradient(Argument::Target, &scales)?.1, target.shape());
+            let of_target = target.track_op().then(of_target).transpose()?;
+            Ok([
+                saved.as_ref().map(|gradient| chain(gradient, upstream, prediction)).transpose()?,
+                of_target.map(|gradient| chain(&gradient, upstream, target)).transpose()?,
+            ])
         };
         Ok((
             cpu::attach_backward(
@@ -271,6 +272,16 @@ impl<Kind> Loss<Kind> {
             .map(|count| if count == 0.0 { 0.0 } else { count.recip() })
             .collect())
     }
+}
+
+/// Multiplies each part of `input`'s gradient by the `upstream` gradient of that part's value.
+fn chain(gradient: &Tensor, upstream: &Tensor, input: &Tensor) -> candle_core::Result<Tensor> {
+    if cpu::read(upstream)?.iter().all(|&factor| factor == 1.0) {
+        return gradient.to_dtype(input.dtype());
+    }
+    let parts = upstream.elem_count();
+    let scaled = gradient.reshape((parts, ()))?.broadcast_mul(&upstream.reshape((parts, 1))?)?;
+    scaled.reshape(input.shape())?.to_dtype(input.dtype())
 }
 
 fn has_f64(prediction: &Tensor, target: &Tensor) -> bool {

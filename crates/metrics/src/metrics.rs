@@ -39,9 +39,16 @@ pub struct Metrics<'a> {
 /// Which kernels a call needs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Wanted {
-    PixelErrors,
+    Errors,
+    Sharpness,
     Ssim,
-    Both,
+    All,
+}
+
+impl Wanted {
+    fn includes(self, part: Self) -> bool {
+        self == part || self == Self::All
+    }
 }
 
 impl Metrics<'_> {
@@ -77,7 +84,7 @@ impl Metrics<'_> {
         prediction: impl Into<Frames<'a>>,
         target: impl Into<Frames<'b>>,
     ) -> Result<Vec<Option<f64>>> {
-        self.each("mse", Wanted::PixelErrors, prediction.into(), target.into(), |scores| scores.mse)
+        self.each("mse", Wanted::Errors, prediction.into(), target.into(), |scores| scores.mse)
     }
 
     /// The mean absolute error, in the pixels' own units.
@@ -86,7 +93,7 @@ impl Metrics<'_> {
         prediction: impl Into<Frames<'a>>,
         target: impl Into<Frames<'b>>,
     ) -> Result<Vec<Option<f64>>> {
-        self.each("mae", Wanted::PixelErrors, prediction.into(), target.into(), |scores| scores.mae)
+        self.each("mae", Wanted::Errors, prediction.into(), target.into(), |scores| scores.mae)
     }
 
     /// `10 log10(range² / MSE)` in dB, which is infinite for identical frames.
@@ -95,9 +102,7 @@ impl Metrics<'_> {
         prediction: impl Into<Frames<'a>>,
         target: impl Into<Frames<'b>>,
     ) -> Result<Vec<Option<f64>>> {
-        self.each("psnr", Wanted::PixelErrors, prediction.into(), target.into(), |scores| {
-            scores.psnr
-        })
+        self.each("psnr", Wanted::Errors, prediction.into(), target.into(), |scores| scores.psnr)
     }
 
     /// Structural similarity, averaged over channels. It is never above 1, and is exactly 1 for
@@ -121,7 +126,7 @@ impl Metrics<'_> {
         prediction: impl Into<Frames<'a>>,
         target: impl Into<Frames<'b>>,
     ) -> Result<Vec<Option<f64>>> {
-        self.each("sharpness", Wanted::PixelErrors, prediction.into(), target.into(), |scores| {
+        self.each("sharpness", Wanted::Sharpness, prediction.into(), target.into(), |scores| {
             scores.sharpness
         })
     }
@@ -132,7 +137,7 @@ impl Metrics<'_> {
         prediction: impl Into<Frames<'a>>,
         target: impl Into<Frames<'b>>,
     ) -> Result<Vec<Tally>> {
-        self.each_tally("metrics", Wanted::Both, prediction.into(), target.into(), |tally| tally)
+        self.each_tally("metrics", Wanted::All, prediction.into(), target.into(), |tally| tally)
     }
 
     fn each(
@@ -165,7 +170,7 @@ impl Metrics<'_> {
         };
         let range = range.map_err(|problem| Error::argument(op, problem))?;
         let side = 2 * self.window().radius() + 1;
-        let expected = if wanted != Wanted::PixelErrors && pair.height.min(pair.width) < side {
+        let expected = if wanted.includes(Wanted::Ssim) && pair.height.min(pair.width) < side {
             Some(format!(
                 "[.., channel, height, width] frames no smaller than SSIM's {side}x{side} window"
             ))
@@ -183,8 +188,7 @@ impl Metrics<'_> {
                 format!("frame {frame} holds a NaN, an infinity, or values too large to square"),
             )),
         };
-        let task_len =
-            if wanted == Wanted::PixelErrors { cpu::TASK_LEN } else { cpu::TASK_LEN / 4 };
+        let task_len = cpu::TASK_LEN / if wanted.includes(Wanted::Ssim) { 8 } else { 2 };
         let frames_per_task = task_len.div_ceil(pair.channels * pair.height * pair.width);
         // Too few frames to go round are taken in turn, and the threads share each one's bands.
         let step = if pair.frames < 2 * cpu::threads() && frames_per_task == 1 {
@@ -211,15 +215,15 @@ impl Metrics<'_> {
         wanted: Wanted,
     ) -> Result<Option<Tally>> {
         if self.preset == Preset::Mathieu {
-            let tally = mathieu::tally(pair, frame, range, wanted != Wanted::PixelErrors)?;
+            let tally = mathieu::tally(pair, frame, range, wanted.includes(Wanted::Ssim))?;
             return Ok(tally.scores().mse.is_none_or(f64::is_finite).then_some(tally));
         }
         let [mut squared, mut absolute, mut edge, mut dissimilarity] = [Mean::default(); 4];
         if wanted != Wanted::Ssim {
             pixel_errors::PixelErrors { squared, absolute, edge } =
-                pixel_errors::measure(pair, frame)?;
+                pixel_errors::measure(pair, frame, wanted.includes(Wanted::Sharpness))?;
         }
-        if wanted != Wanted::PixelErrors {
+        if wanted.includes(Wanted::Ssim) {
             dissimilarity = ssim::dissimilarity(
                 pair,
                 frame,

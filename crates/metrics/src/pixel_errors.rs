@@ -15,12 +15,14 @@ pub(crate) struct PixelErrors {
     pub edge: Mean,
 }
 
-pub(crate) fn measure(pair: &Pair, frame: usize) -> Result<PixelErrors> {
-    let width = pair.width;
-    let rows = (pair.height, cpu::TASK_LEN.div_ceil(width).max(8));
+/// Without `edges`, the edge error has no pixels.
+pub(crate) fn measure(pair: &Pair, frame: usize, edges: bool) -> Result<PixelErrors> {
+    let rows = (pair.height, cpu::TASK_LEN.div_ceil(pair.width).max(8));
     let [squared, absolute, pixels, edge, edge_pixels] =
         pair.sum_bands(frame, rows, |plane, own| {
-            let rows = own.start.saturating_sub(1)..own.end;
+            // A band read as one long row has no neighbours above, and no ragged ends.
+            let (width, above) = if edges { (pair.width, 1) } else { (own.len() * pair.width, 0) };
+            let rows = own.start.saturating_sub(above)..own.end;
             let (prediction, target) = (
                 pair.prediction.rows(plane, rows.clone())?,
                 pair.target.rows(plane, rows.clone())?,
