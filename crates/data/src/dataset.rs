@@ -27,7 +27,8 @@ fn in_list(list: &Path, options: &ArrayOptions) -> Result<Vec<Clip>> {
     let text = std::fs::read_to_string(list)
         .map_err(|error| Error::read(list, format!("{error}; a list must be UTF-8 text")))?;
     let mut clips = Vec::new();
-    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+    for (number, line) in (1..).zip(lines) {
         let name = line.trim();
         if !name.is_empty() {
             let found = in_tree(&list.with_file_name(name), options);

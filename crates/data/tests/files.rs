@@ -190,6 +190,8 @@ fn trees_and_lists_find_their_clips() {
 
     fs::write(at("set/list.txt"), "\u{feff}a/frames é  \r\n\r\n b10.npy").unwrap();
     assert_eq!(find("set/list.txt").unwrap(), ["set/a/frames é", "set/b10.npy"].map(at));
+    fs::write(at("set/list.txt"), "b10.npy\rb9.gif\r").unwrap();
+    assert_eq!(find("set/list.txt").unwrap(), ["set/b10.npy", "set/b9.gif"].map(at));
     fs::write(at("set/list.txt"), "b10.npy\ngone.avi\n").unwrap();
     assert_error(find("set/list.txt"), &["list.txt", "line 2", "gone.avi"]);
     fs::write(at("set/list.txt"), "\n").unwrap();

@@ -40,3 +40,7 @@ pub use nextframe_train as train;
 pub use predictor::{Predictor, rollout};
 pub use recipe::{PixelLoss, Recipe};
 pub use training::Training;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;
