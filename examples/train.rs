@@ -28,7 +28,7 @@ struct Args {
     /// Print the recipe as TOML, to edit and pass back, and stop
     #[arg(long)]
     print_recipe: bool,
-    /// Use the paper's Table 1 networks, which are eight times as wide
+    /// Use the paper's Table 1 networks, of 12.6 million weights
     #[arg(long, conflicts_with = "init")]
     paper_size: bool,
     /// Add flow guidance to the recipe

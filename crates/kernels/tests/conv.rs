@@ -210,7 +210,7 @@ fn a_strided_convolution_of_a_non_square_image_has_gradients() {
     case.check();
 }
 
-/// Stock candle underflows here.
+/// Stock candle returns a number where it should refuse.
 #[test]
 fn a_kernel_larger_than_its_image_works_when_padded_and_is_refused_when_not() {
     Case::new(1, [2, 3], [2, 1], 7, 3).check();

@@ -69,7 +69,7 @@ fn power(x: &Tensor, power: Power) -> Result<Tensor> {
         Power::One => Ok(abs(x)?),
         Power::Two => x.sqr(),
         _ => {
-            // `powf` must never see a zero, where its gradient can be NaN.
+            // Zeros bypass `powf`, so that their gradient does not rest on how a device computes it.
             let is_zero = x.detach().eq(0.0)?;
             let safe = is_zero.where_cond(&x.ones_like()?, &abs(x)?)?;
             is_zero.where_cond(&x.zeros_like()?, &safe.powf(power.exponent())?)

@@ -20,7 +20,7 @@ fn value_and_gradient<Kind>(
     (values(&loss.forward(prediction, target).unwrap()), gradient)
 }
 
-/// Stock candle's `abs` pushes on exact pixels, and its `powf` can give them NaN.
+/// Stock candle's `abs` pushes on exact pixels.
 #[test]
 fn an_exact_prediction_has_no_loss_and_no_gradient() {
     for dtype in FLOATS {

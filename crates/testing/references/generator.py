@@ -19,7 +19,7 @@ TABLE_1: Shape = [
 
 
 def draw_weights(shape: Shape) -> dict[str, Tensor]:
-    weights = {}
+    weights: dict[str, Tensor] = {}
     for scale, (widths, kernels) in enumerate(shape):
         channels = [15 if scale else 12, *widths, 3]
         for layer, kernel in enumerate(kernels):
@@ -32,7 +32,8 @@ def forward(
     shape: Shape, weights: dict[str, Tensor], context: Tensor, target: Tensor
 ) -> tuple[Tensor, float]:
     """The l1 + GDL loss, and how near zero any argument of ReLU or |x| came."""
-    losses, kinks, prediction = [], [], None
+    losses, kinks = [], []
+    prediction: Tensor | None = None
     for scale, (widths, kernels) in enumerate(shape):
         shrink = 2 ** (len(shape) - 1 - scale)
         x, y = (F.avg_pool2d(2 * v.flatten(1, 2).double() - 1, shrink) for v in (context, target))

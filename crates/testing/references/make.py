@@ -32,7 +32,7 @@ def small_pairs() -> dict[str, Pair]:
         return torch.randint(low, high, shape)
 
     def frame(number: int) -> Tensor:
-        pixels = imread(COCKATOO / f"{number:03}.jpg")  # type: ignore[no-untyped-call]
+        pixels = imread(COCKATOO / f"{number:03}.jpg")
         return torch.from_numpy(pixels).permute(2, 0, 1)[None, :, 40:54, 150:169]
 
     flat = torch.ones(3, 1, 12, 12)
