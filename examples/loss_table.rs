@@ -9,7 +9,9 @@ use candle_core::Device;
 use clap::Parser;
 use nextframe::data::{Clip, Frame, Ucf101List, find_clips};
 use nextframe::train::Budget;
-use nextframe::{Evaluation, Predictor, Recipe, Training, flow, frames_to_tensor};
+use nextframe::{
+    Evaluation, MultiscaleRecipe, Predictor, Recipe, Training, flow, frames_to_tensor,
+};
 use nextframe_examples::{
     ArrayFlags, DeviceFlag, FootageFlag, MODEL_FILE, captioned_grid, minutes, rows_json,
     rows_table, save_picture, score_clips, train_into,
@@ -113,14 +115,14 @@ fn main() -> ExitCode {
 }
 
 /// The paper's rows, then the same with guidance.
-fn rows(args: &Args) -> Result<Vec<(String, Recipe)>> {
+fn rows(args: &Args) -> Result<Vec<(String, MultiscaleRecipe)>> {
     let mut rows = Vec::new();
     for (suffix, guided) in [("", false), ("+guided", true)] {
-        for name in Recipe::NAMES.into_iter().filter(|name| *name != "guided") {
-            let mut recipe = Recipe::named(name)?;
+        for name in MultiscaleRecipe::NAMES.into_iter().filter(|name| *name != "guided") {
+            let mut recipe = MultiscaleRecipe::named(name)?;
             recipe.model.guided = guided;
             recipe.sampling.patch = args.patch.unwrap_or(recipe.sampling.patch);
-            recipe.validate()?;
+            Recipe::from(recipe.clone()).validate()?;
             rows.push((
                 format!("{name}{suffix}"),
                 if args.paper_size { recipe.paper_size() } else { recipe },
@@ -154,7 +156,7 @@ fn data(args: &Args) -> Result<[Data; 2]> {
 }
 
 fn train_missing(
-    rows: &[(String, Recipe)],
+    rows: &[(String, MultiscaleRecipe)],
     train: &Data,
     test_frames: &[Frame],
     args: &Args,
@@ -181,8 +183,8 @@ fn train_missing(
     }
     // The last row asks the most of the data, so what would stop it, or its scoring, stops the run now.
     let (name, recipe) = &rows[rows.len() - 1];
-    let footage = args.footage.load(&train.clips, &recipe.model, args.seed)?;
-    let begin = |name: &str, recipe: &Recipe| {
+    let footage = args.footage.load(&train.clips, &recipe.clone().into(), args.seed)?;
+    let begin = |name: &str, recipe: &MultiscaleRecipe| {
         Training::new(recipe.clone(), footage.clone(), args.seed, &args.device.device)
             .with_context(|| format!("cannot train {name} on {}", train.source.display()))
     };
@@ -274,5 +276,5 @@ fn side_by_side(
         cells.push((*name, middle(&predictor.predict(&context, HORIZON)?)?));
     }
     cells.push(("truth", middle(&frames)?));
-    captioned_grid(&cells, Recipe::NAMES.len() - 1)
+    captioned_grid(&cells, MultiscaleRecipe::NAMES.len() - 1)
 }

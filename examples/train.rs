@@ -4,17 +4,17 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use nextframe::data::find_clips;
-use nextframe::train::{Budget, Method};
-use nextframe::{Model, Recipe, Training};
-use nextframe_examples::{ArrayFlags, DeviceFlag, FootageFlag, MODEL_FILE, minutes, train_into};
+use nextframe::train::Budget;
+use nextframe::{Architecture, LstmRecipe, Model, MultiscaleRecipe, Reader, Recipe, Training};
+use nextframe_examples::*;
 use serde_json::json;
 
 /// Trains a model on your own clips, and saves DIR/model.safetensors
 #[derive(Parser)]
-#[command(name = "train", after_help = format!("Built-in recipes: {}", Recipe::NAMES.join(", ")))]
+#[command(name = "train", after_help = format!("Built-in recipes: {}", Recipe::names().join(", ")))]
 struct Args {
     /// A clip, a folder tree of clips, an array of clips, or a .txt file that lists clips
     #[arg(long, required_unless_present = "print_recipe")]
@@ -22,21 +22,17 @@ struct Args {
     /// The folder for the model and its log
     #[arg(long, value_name = "DIR", required_unless_present = "print_recipe")]
     out: Option<PathBuf>,
-    /// A built-in recipe, or a TOML file
-    #[arg(long, value_name = "NAME|FILE.toml", default_value = "guided")]
-    recipe: String,
+    /// A built-in recipe, or a TOML file [default: guided, or one that suits an LSTM from --init]
+    #[arg(long, value_name = "NAME|FILE.toml")]
+    recipe: Option<String>,
     /// Print the recipe as TOML, to edit and pass back, and stop
     #[arg(long)]
     print_recipe: bool,
-    /// Use the paper's Table 1 networks, batch and SGD
-    #[arg(long)]
-    paper_size: bool,
+    #[command(flatten)]
+    changes: RecipeFlags,
     /// Add flow guidance to the recipe
     #[arg(long, conflicts_with = "init")]
     guided: bool,
-    /// Use this optimiser, at rates that suit it: adam, or the paper's sgd
-    #[arg(long, value_parser = optimizer)]
-    optimizer: Option<Method>,
     /// How many frames the model reads [default: the recipe's]
     #[arg(long, value_name = "N", conflicts_with = "init")]
     frames_in: Option<usize>,
@@ -69,11 +65,9 @@ struct Args {
     #[command(flatten)]
     device: DeviceFlag,
     #[command(flatten)]
+    percepts: PerceptFlags,
+    #[command(flatten)]
     arrays: ArrayFlags,
-}
-
-fn optimizer(name: &str) -> Result<Method> {
-    Ok(serde_json::from_value(name.into())?)
 }
 
 fn main() -> ExitCode {
@@ -85,20 +79,24 @@ fn main() -> ExitCode {
             return Ok(recipe.to_toml()?);
         };
         let clips = find_clips(data, &args.arrays.options())?;
-        let footage = args.footage.load(&clips, &recipe.model, args.seed)?;
-        let mut training = Training::new(recipe, footage, args.seed, device)
-            .with_context(|| format!("cannot train on {}", data.display()))?;
+        let training = match (recipe, args.percepts.input()?) {
+            (Recipe::Lstm(recipe), Some(input)) => {
+                let reader = Reader::new(input, &args.percepts.cache, device)?;
+                training_on_videos(recipe, read_videos(&reader, clips.iter())?, args.seed, device)
+            }
+            (recipe, _) => {
+                let footage = args.footage.load(&clips, &recipe, args.seed)?;
+                Training::new(recipe, footage, args.seed, device).map_err(Into::into)
+            }
+        };
+        let mut training =
+            training.with_context(|| format!("cannot train on {}", data.display()))?;
         training.left_out().iter().for_each(|clip| eprintln!("left out {clip}"));
         if let Some(model) = &init {
             training.start_from(model).context("cannot use --init")?;
         }
 
-        let path = out.join(MODEL_FILE);
-        ensure!(
-            args.overwrite || !path.exists(),
-            "{} exists; choose another --out, or pass --overwrite",
-            path.display()
-        );
+        let path = out_folder(Some(out), "train", MODEL_FILE, args.overwrite)?.join(MODEL_FILE);
         let budget = args.steps.map_or(Budget::Time(args.minutes), Budget::Steps);
         let end = train_into(&mut training, budget, out)?;
         let report = json!({
@@ -121,22 +119,66 @@ fn main() -> ExitCode {
 }
 
 fn recipe(args: &Args, init: Option<&Model>) -> Result<Recipe> {
-    let is_file = !Recipe::NAMES.contains(&&*args.recipe) && args.recipe.contains(['.', '/']);
-    let mut recipe =
-        if is_file { Recipe::read(&args.recipe)? } else { Recipe::named(&args.recipe)? };
-    if args.paper_size {
+    let init = init.map(Model::architecture);
+    let default = match &init {
+        Some(Architecture::Lstm(model)) if model.lstm.encoder.cells.kernel.is_some() => "conv-lstm",
+        Some(Architecture::Lstm(_)) => "composite",
+        _ => "guided",
+    };
+    let recipe: Recipe = match find_recipe(args.recipe.as_deref().unwrap_or(default))? {
+        Recipe::Multiscale(recipe) => multiscale(args, recipe, init)?.into(),
+        Recipe::Lstm(recipe) => lstm(args, recipe, init)?.into(),
+    };
+    recipe.validate()?;
+    Ok(recipe)
+}
+
+fn multiscale(
+    args: &Args,
+    mut recipe: MultiscaleRecipe,
+    init: Option<Architecture>,
+) -> Result<MultiscaleRecipe> {
+    args.changes.keep_shape("a multi-scale generator")?;
+    ensure!(
+        args.percepts.input()?.is_none(),
+        "--percepts needs an LSTM --recipe, such as composite"
+    );
+    if args.changes.paper_size {
         recipe = recipe.paper_size();
     }
     recipe.model.guided |= args.guided;
     recipe.model.frames_in = args.frames_in.unwrap_or(recipe.model.frames_in);
     recipe.model.frames_out = args.frames_out.unwrap_or(recipe.model.frames_out);
     recipe.sampling.patch = args.patch.unwrap_or(recipe.sampling.patch);
-    if let Some(model) = init {
-        recipe = recipe.with_model(model.config().clone());
+    match init {
+        Some(Architecture::Multiscale(model)) => recipe = recipe.with_model(model),
+        Some(_) => bail!("--init is an LSTM, and --recipe is not"),
+        None => {}
     }
-    if let Some(optimizer) = args.optimizer {
-        recipe = recipe.with_optimizer(optimizer);
+    Ok(args.changes.optimizer.into_iter().fold(recipe, MultiscaleRecipe::with_optimizer))
+}
+
+fn lstm(args: &Args, recipe: LstmRecipe, init: Option<Architecture>) -> Result<LstmRecipe> {
+    ensure!(!args.guided, "--guided is for a multi-scale generator, and this recipe is an LSTM");
+    let mut recipe = args.changes.apply(recipe);
+    // The paper's settings for natural video, on patches and on percepts alike.
+    if args.changes.paper_size {
+        recipe = LstmRecipe { frames_in: 16, frames_out: 13, ..recipe.linear() };
+    } else if args.percepts.input()?.is_some() {
+        recipe = recipe.linear();
     }
-    recipe.validate()?;
+    recipe.frames_in = args.frames_in.unwrap_or(recipe.frames_in);
+    recipe.frames_out = args.frames_out.unwrap_or(recipe.frames_out);
+    match init {
+        Some(Architecture::Lstm(model)) => {
+            args.changes.keep_shape("the model from --init")?;
+            recipe.sampling.patch =
+                model.frames.shape.get(1).copied().unwrap_or(recipe.sampling.patch);
+            recipe = recipe.with_model(model);
+        }
+        Some(_) => bail!("--recipe is an LSTM, and --init is not"),
+        None => {}
+    }
+    recipe.sampling.patch = args.patch.unwrap_or(recipe.sampling.patch);
     Ok(recipe)
 }

@@ -3,8 +3,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use candle_core::Device;
 use clap::Args;
+use nextframe::Recipe;
 use nextframe::data::{ArrayOptions, Clip, Footage};
-use nextframe::multiscale::GeneratorConfig;
 
 /// The `--device` flag.
 #[derive(Args)]
@@ -42,12 +42,13 @@ pub struct FootageFlag {
 }
 
 impl FootageFlag {
-    /// Decodes `clips` to train `model` on, and says if only a sample of them fits.
-    pub fn load(&self, clips: &[Clip], model: &GeneratorConfig, seed: u64) -> Result<Footage> {
+    /// Decodes `clips` for `recipe`, and says if only a sample of them fits.
+    pub fn load(&self, clips: &[Clip], recipe: &Recipe, seed: u64) -> Result<Footage> {
         // Each window adds one frame, and keeps its guide.
-        let bytes =
-            self.footage_memory.saturating_mul(1 << 20) / model.guide_frames().saturating_add(1);
-        let footage = Footage::load(clips, model.frames_in + model.frames_out, bytes, seed)?;
+        let guide =
+            if let Recipe::Multiscale(recipe) = recipe { recipe.model.guide_frames() } else { 0 };
+        let bytes = self.footage_memory.saturating_mul(1 << 20) / guide.saturating_add(1);
+        let footage = Footage::load(clips, recipe.window(), bytes, seed)?;
         if footage.runs_dropped > 0 {
             let (kept, dropped) = (footage.runs.len() as f64, footage.runs_dropped as f64);
             let share = 100.0 * kept / (kept + dropped);

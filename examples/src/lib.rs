@@ -2,16 +2,20 @@
 
 mod flags;
 mod picture;
+mod recipes;
 mod report;
 mod runs;
+mod sequences;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 pub use flags::{ArrayFlags, DeviceFlag, FootageFlag, minutes};
 pub use picture::{captioned_grid, save_picture};
+pub use recipes::{RecipeFlags, find_lstm_recipe, find_recipe};
 pub use report::{json_score, rows_json, rows_table, text_score};
-pub use runs::{MODEL_FILE, score_clips, train_into};
+pub use runs::{MODEL_FILE, out_folder, score_clips, train_into};
+pub use sequences::{PerceptFlags, digits, read_videos, training_on_digits, training_on_videos};
 
 /// Keeps freed pages, which saves faulting them in again at every step.
 #[global_allocator]

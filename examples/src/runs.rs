@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressIterator;
@@ -11,11 +11,35 @@ pub const MODEL_FILE: &str = "model.safetensors";
 /// Below this share of the generator's gradient, the discriminator has next to no effect.
 const LEAST_ADVERSARIAL_SHARE: f64 = 0.01;
 
+/// The folder for a run's `file`, once it is known that the run will be able to save it.
+///
+/// A file in the folder that the user chose is kept unless `overwrite` is set. The `program`'s own
+/// folder in `runs`, which is the default, is for trying things out, and each run replaces the last.
+pub fn out_folder(
+    chosen: Option<&Path>,
+    program: &str,
+    file: &str,
+    overwrite: bool,
+) -> Result<PathBuf> {
+    let folder = chosen.map_or_else(|| Path::new("runs").join(program), Path::to_owned);
+    let path = folder.join(file);
+    ensure!(
+        overwrite || chosen.is_none() || !path.exists(),
+        "{} exists; choose another --out, or pass --overwrite",
+        path.display()
+    );
+    check_writable(&folder).map(|()| folder)
+}
+
+fn check_writable(folder: &Path) -> Result<()> {
+    let writable = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
+    writable.map(drop).with_context(|| format!("cannot write to --out {}", folder.display()))
+}
+
 /// Trains with a progress bar, and leaves `log.jsonl` and the model in `folder`.
 pub fn train_into(training: &mut Training, budget: Budget, folder: &Path) -> Result<Progress> {
     // Finds out before the run, not after it, whether the model can be saved.
-    let writable = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
-    writable.with_context(|| format!("cannot write to --out {}", folder.display()))?;
+    check_writable(folder)?;
     let (mut log, mut bar) = (Log::create(folder.join("log.jsonl"))?, progress_bar());
     let end = training.run(budget, |progress| {
         log.record(progress);

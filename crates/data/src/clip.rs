@@ -1,11 +1,12 @@
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::format::Format;
 use crate::read::array::ArrayFile;
 use crate::read::{images, video};
-use crate::{ArrayOptions, Encoding, Error, Frame, Result, dataset};
+use crate::{ArrayOptions, Encoding, Error, Frame, Result, Sequence, dataset};
 
 /// A clip on disk. Nothing is decoded until its frames are asked for.
 #[derive(Clone, Debug)]
@@ -126,6 +127,39 @@ impl Clip {
         Ok(rate
             .map_err(|problem| Error::read(&self.path, problem))?
             .filter(|rate| rate.is_normal()))
+    }
+
+    /// Whether it is an array of two axes, which can stand for features as well as for one image.
+    pub fn is_matrix(&self) -> bool {
+        matches!(&self.source, Source::Array(file, _) if file.layout() == "hw")
+    }
+
+    /// Reads such an array as `[time, width]` features. See [`Sequence::read_features`].
+    pub fn features(&self) -> Result<Sequence> {
+        match &self.source {
+            Source::Array(file, _) => Sequence::read_features(&self.path, file.key()),
+            _ => Err(Error::read(&self.path, "features must be a [time, width] array")),
+        }
+    }
+
+    /// Hashes what decides its frames: its files' paths, sizes and times, and how an array is read.
+    pub fn fingerprint(&self, hasher: &mut impl Hasher) -> Result<()> {
+        let files = match &self.source {
+            Source::Folder(files) => files,
+            _ => std::slice::from_ref(&self.path),
+        };
+        for file in files {
+            let mut stamp = || -> std::io::Result<()> {
+                let metadata = file.metadata()?;
+                (file.canonicalize()?, metadata.len(), metadata.modified()?).hash(hasher);
+                Ok(())
+            };
+            stamp().map_err(|error| Error::read(file, error))?;
+        }
+        if let Source::Array(file, index) = &self.source {
+            (file.key(), file.layout(), file.encoding.range.map(f64::to_bits), index).hash(hasher);
+        }
+        Ok(())
     }
 
     /// The type and range of the array that holds the clip, if one does.

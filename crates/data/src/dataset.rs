@@ -74,23 +74,21 @@ fn in_tree(path: &Path, options: &ArrayOptions) -> Result<Vec<Clip>> {
 
 /// The visible files down to `depth`, in natural order, each folder's together.
 pub(crate) fn files(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
+    Ok(entries(folder, depth)?.into_iter().filter(|path| path.is_file()).collect())
+}
+
+/// The same with the folders.
+pub(crate) fn entries(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
     let walk =
         WalkDir::new(folder).min_depth(1).max_depth(depth).follow_links(true).sort_by(|a, b| {
             let by_name =
                 || natural(&a.file_name().to_string_lossy(), &b.file_name().to_string_lossy());
             a.path().is_dir().cmp(&b.path().is_dir()).then_with(by_name)
         });
-    let mut files = Vec::new();
-    for entry in walk
-        .into_iter()
+    walk.into_iter()
         .filter_entry(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
-    {
-        let entry = entry.map_err(|error| Error::read(folder, error))?;
-        if entry.file_type().is_file() {
-            files.push(entry.into_path());
-        }
-    }
-    Ok(files)
+        .map(|entry| Ok(entry.map_err(|error| Error::read(folder, error))?.into_path()))
+        .collect()
 }
 
 fn natural(a: &str, b: &str) -> std::cmp::Ordering {

@@ -1,4 +1,6 @@
-use ndarray::{ArcArray, Array3, ArrayView3, ArrayViewMut3, Ix3, Zip, s};
+use image::imageops::{FilterType, resize};
+use image::{ImageBuffer, Luma};
+use ndarray::{ArcArray, Array3, Array4, ArrayView3, ArrayViewMut3, Ix3, Zip, s};
 
 /// One `[height, width, channel]` image. Cloning shares the pixels.
 ///
@@ -89,6 +91,29 @@ impl Frame {
         planes
     }
 
+    /// The central square, over this `share` of the shorter side, resized to `side` pixels.
+    ///
+    /// The result is `[channel, side, side]` in `[0, 1]`. Shrinking averages, so it does not alias.
+    pub fn central_square(&self, share: f64, side: usize) -> Array3<f32> {
+        let (height, width, channels) = self.dim();
+        let crop =
+            ((height.min(width) as f64 * share).round() as usize).max(1).min(height.min(width));
+        let mut planes = Array3::zeros((channels, crop, crop));
+        self.copy_to([(height - crop) / 2, (width - crop) / 2], planes.view_mut());
+        if crop == side {
+            return planes;
+        }
+        let mut resized = Array3::zeros((channels, side, side));
+        for (plane, mut resized) in planes.outer_iter().zip(resized.outer_iter_mut()) {
+            let plane = ImageBuffer::from_fn(crop as u32, crop as u32, |x, y| {
+                Luma([plane[[y as usize, x as usize]]])
+            });
+            let plane = resize(&plane, side as u32, side as u32, FilterType::Triangle);
+            resized.iter_mut().zip(plane.iter()).for_each(|(to, from)| *to = *from);
+        }
+        resized
+    }
+
     /// `(height, width, channels)`.
     pub fn dim(&self) -> (usize, usize, usize) {
         with_pixels!(self, |pixels, _| pixels.dim())
@@ -123,4 +148,14 @@ impl Frame {
         let (height, width, channels) = self.dim();
         format!("{width}x{height} with {channels} channel{}", if channels == 1 { "" } else { "s" })
     }
+}
+
+/// Frames of this `dim` as `[time, channel, height, width]` values in `[0, 1]`.
+pub(crate) fn planes_of<'a>(
+    frames: impl ExactSizeIterator<Item = &'a Frame>,
+    (height, width, channels): (usize, usize, usize),
+) -> Array4<f32> {
+    let mut pixels = Array4::zeros((frames.len(), channels, height, width));
+    frames.zip(pixels.outer_iter_mut()).for_each(|(frame, planes)| frame.copy_to([0, 0], planes));
+    pixels
 }

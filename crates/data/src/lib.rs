@@ -21,6 +21,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod actions;
 mod clip;
 mod dataset;
 mod encoding;
@@ -29,18 +30,23 @@ mod ffmpeg;
 mod footage;
 mod format;
 mod frame;
+mod mnist;
 mod read;
 mod sampler;
+mod sequence;
 mod ucf101;
 mod write;
 
+pub use actions::{Actions, Labelled, Missing};
 pub use clip::{Clip, Frames};
 pub use dataset::find_clips;
 pub use encoding::Encoding;
 pub use error::{Error, Result};
 pub use footage::{Footage, LeftOut};
 pub use frame::{Depth, Frame};
+pub use mnist::{Digits, Motion, MovingMnist};
 pub use read::array::ArrayOptions;
 pub use sampler::{Patch, PatchSampler, Sampling};
+pub use sequence::{Sequence, WindowSampler};
 pub use ucf101::Ucf101List;
 pub use write::ClipWriter;

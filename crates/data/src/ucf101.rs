@@ -19,7 +19,7 @@ impl Ucf101List {
     /// An entry is `Class/clip.avi`, and may be followed by a label, which is passed over.
     pub fn read(folder: impl AsRef<Path>, list: impl AsRef<Path>, every: usize) -> Result<Self> {
         let (folder, list, lines) = (folder.as_ref(), list.as_ref(), list_lines(list.as_ref())?);
-        let names = lines.iter().filter_map(|(_, line)| line.split_whitespace().next());
+        let names = lines.iter().map(|(_, line)| entry(line));
         let (present, missing): (Vec<_>, Vec<_>) = names
             .step_by(every.max(1))
             .map(|name| folder.join(name))
@@ -35,4 +35,9 @@ impl Ucf101List {
         let clips = present.iter().map(|path| Clip::open(path, &ArrayOptions::default()));
         Ok(Self { clips: clips.collect::<Result<_>>()?, missing })
     }
+}
+
+/// The `Class/clip.avi` of a list's line.
+pub(crate) fn entry(line: &str) -> &str {
+    line.split_whitespace().next().unwrap_or(line)
 }

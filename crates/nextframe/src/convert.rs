@@ -31,12 +31,17 @@ pub fn tensor_to_frame(tensor: &Tensor, depth: Depth) -> Result<Frame> {
     }
 }
 
-/// Arrays of one shape, in standard layout, along a new first axis.
+/// Arrays of one shape along a new first axis.
 pub(crate) fn stack<D: Dimension>(arrays: Vec<Array<f32, D>>, device: &Device) -> Result<Tensor> {
-    let tensor = |array: Array<f32, D>| {
-        let shape = array.shape().to_vec();
-        cpu::tensor(array.into_raw_vec_and_offset().0, shape)
-    };
-    Ok(Tensor::stack(&arrays.into_iter().map(tensor).collect::<candle_core::Result<Vec<_>>>()?, 0)?
-        .to_device(device)?)
+    let shape = arrays.first().map_or(&[][..], Array::shape);
+    if arrays.is_empty() || arrays.iter().any(|array| array.shape() != shape) {
+        return Err(OpError::argument(
+            "batch",
+            "it needs at least one member, and all of one shape",
+        )
+        .into());
+    }
+    let parts: Vec<_> = arrays.iter().map(|array| array.as_standard_layout()).collect();
+    let values = parts.iter().filter_map(|part| part.as_slice()).collect::<Vec<_>>().concat();
+    Ok(cpu::tensor(values, [&[arrays.len()], shape].concat())?.to_device(device)?)
 }

@@ -10,6 +10,14 @@ pub enum Error {
         /// The cause and, where there is one, the cure.
         problem: String,
     },
+    /// The network that extracts percepts cannot be used.
+    #[error("cannot get percepts from {name}: {problem}")]
+    Percepts {
+        /// Its name or path.
+        name: String,
+        /// The cause and, where there is one, the cure.
+        problem: String,
+    },
     /// Something failed on one clip.
     #[error("{clip}: {error}")]
     Clip {
@@ -34,6 +42,16 @@ pub enum Error {
 
 /// A result with this crate's [`Error`].
 pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    /// Names `clip`, unless the error already does.
+    pub(crate) fn of_clip(self, clip: &nextframe_data::Clip) -> Self {
+        match self {
+            Self::Data(_) => self,
+            _ => Self::Clip { clip: clip.to_string(), error: self.into() },
+        }
+    }
+}
 
 impl From<Error> for candle_core::Error {
     fn from(error: Error) -> Self {

@@ -6,7 +6,7 @@ use nextframe_kernels::Error as OpError;
 use nextframe_metrics::{Metrics, Scores, Totals};
 use rayon::prelude::*;
 
-use crate::{Error, Predictor, Result, frames_to_tensor};
+use crate::{Predictor, Result, frames_to_tensor};
 
 const MAX_HORIZON: usize = 10_000;
 
@@ -69,10 +69,7 @@ impl<'a> Evaluation<'a> {
 
     /// Scores a clip on disk. One too short for a single window is left out, and returned as such.
     pub fn add_clip(&mut self, clip: &Clip) -> Result<Option<LeftOut>> {
-        let frames = self.add(clip.frames()?).map_err(|error| match error {
-            Error::Data(_) => error,
-            _ => Error::Clip { clip: clip.to_string(), error: error.into() },
-        })?;
+        let frames = self.add(clip.frames()?).map_err(|error| error.of_clip(clip))?;
         Ok((frames < self.window()).then(|| LeftOut::too_short(clip, frames, self.window())))
     }
 

@@ -13,37 +13,42 @@
 //! # Ok::<(), candle_core::Error>(())
 //! ```
 //!
-//! [`Training`] runs a [`Recipe`] on your clips, and [`Evaluation`] scores any [`Predictor`]. The
-//! parts that they join are crates of their own, re-exported here as modules.
+//! [`Training`] runs a [`Recipe`] on your clips, and [`Evaluation`] scores any [`Predictor`]. A
+//! [`Recogniser`] names the action in a video. The parts that they join are crates of their own, re-exported here as modules.
 
 mod baselines;
-mod batches;
 mod convert;
 mod error;
 mod evaluation;
-mod guide;
+mod mathieu;
 mod model;
 mod network;
-mod objectives;
+mod percepts;
 mod predictor;
 mod recipe;
-mod stillness;
+mod srivastava;
 mod training;
 
 pub use baselines::{LastFrame, OpticalFlow};
 pub use convert::{frames_to_tensor, tensor_to_frame};
 pub use error::{Error, Result};
 pub use evaluation::{Evaluation, Region, Row};
-pub use model::{Model, load};
+pub use mathieu::{Adversary, MultiscaleRecipe, PixelLoss};
+pub use model::{Architecture, Model, load};
 pub use nextframe_data as data;
 pub use nextframe_flow as flow;
 pub use nextframe_kernels as kernels;
 pub use nextframe_losses as losses;
+pub use nextframe_lstm as lstm;
 pub use nextframe_metrics as metrics;
 pub use nextframe_multiscale as multiscale;
 pub use nextframe_train as train;
+pub use percepts::Percepts;
 pub use predictor::{Predictor, rollout};
-pub use recipe::{Adversary, PixelLoss, Recipe};
+pub use recipe::Recipe;
+pub use srivastava::{
+    FrameLoss, Input, LstmArchitecture, LstmRecipe, Reader, Recogniser, Start, Tuning,
+};
 pub use training::Training;
 
 #[cfg(doctest)]

@@ -35,6 +35,16 @@ impl<N> Network<N> {
         detached(&self.vars)
     }
 
+    /// Copies in those of `weights` that the network has.
+    pub fn set(&self, weights: &HashMap<String, Tensor>) -> Result<()> {
+        for (name, var) in &self.vars {
+            if let Some(weight) = weights.get(name) {
+                var.set(&weight.to_device(var.device())?)?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn trainable(&self) -> Vec<Var> {
         self.vars.iter().map(|(_, var)| var.clone()).collect()
     }

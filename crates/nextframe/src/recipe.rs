@@ -1,189 +1,82 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use nextframe_data::Sampling;
-use nextframe_losses::Combined;
-use nextframe_multiscale::{DiscriminatorConfig, GeneratorConfig};
 use nextframe_train::{Method, Schedule};
-use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::{Error, LstmRecipe, MultiscaleRecipe, Result};
 
 const MAX_BATCH: usize = 1 << 16;
 
+pub(crate) type Problem = Box<dyn std::error::Error>;
+
 /// A model, its losses, its optimiser and its sampling: all that a run needs but data and a budget.
-///
-/// As TOML, every key but the `adversary` table is required, and an unknown one is an error.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Recipe {
-    /// The patches in each step.
-    pub batch: usize,
-    /// The optimiser, for the generator and any discriminator.
-    pub optimizer: Method,
-    /// The generator. Training sets its `channels` from the data.
-    pub model: GeneratorConfig,
-    /// The loss on its pixels.
-    pub loss: PixelLoss,
-    /// Its learning rate.
-    pub learning_rate: Schedule,
-    /// How patches are drawn.
-    pub sampling: Sampling,
-    /// The discriminator to train against, if any.
-    pub adversary: Option<Adversary>,
+#[derive(Clone, Debug, PartialEq)]
+pub enum Recipe {
+    /// For the multi-scale generator.
+    Multiscale(MultiscaleRecipe),
+    /// For an LSTM encoder-decoder.
+    Lstm(LstmRecipe),
 }
 
-/// A discriminator, and the weight of its verdict in the generator's loss.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Adversary {
-    /// The weight of the adversarial term.
-    pub lambda_adv: f64,
-    /// The discriminator's learning rate.
-    pub learning_rate: Schedule,
-    /// Its layers. It is built for the recipe's patches.
-    pub discriminator: DiscriminatorConfig,
+impl From<MultiscaleRecipe> for Recipe {
+    fn from(recipe: MultiscaleRecipe) -> Self {
+        Self::Multiscale(recipe)
+    }
 }
 
-/// `lambda_p·lp + lambda_gdl·GDL`: means over frames in `[-1, 1]`, summed over the scales.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct PixelLoss {
-    /// The weight of the lp term.
-    pub lambda_p: f64,
-    /// Its exponent.
-    pub p: f64,
-    /// The weight of the gradient difference term.
-    pub lambda_gdl: f64,
-    /// Its exponent.
-    pub alpha: u32,
-    /// The weight of one more term, for guided models: the finest scale's squared error, over the
-    /// guide's on the whole frame. Like PSNR, it counts easy and hard frames alike.
-    pub lambda_relative: f64,
+impl From<LstmRecipe> for Recipe {
+    fn from(recipe: LstmRecipe) -> Self {
+        Self::Lstm(recipe)
+    }
 }
 
 impl Recipe {
-    /// The built-in recipes: the flow-guided generator, then Mathieu et al.'s rows.
-    pub const NAMES: [&str; 8] =
-        ["guided", "single-scale-l2", "l2", "l1", "gdl-l1", "gdl-l2", "adv", "adv-gdl"];
+    /// The built-in recipes.
+    pub fn names() -> Vec<&'static str> {
+        [&MultiscaleRecipe::NAMES[..], &LstmRecipe::NAMES].concat()
+    }
 
     /// A built-in recipe, sized for a CPU, with Adam.
     pub fn named(name: &str) -> Result<Self> {
-        let (exponent, lambda_gdl) = match name {
-            "guided" => return Ok(Self::named("gdl-l1")?.into_guided()),
-            "gdl-l1" | "adv-gdl" => (1, 1.0),
-            "gdl-l2" => (2, 1.0),
-            "l1" => (1, 0.0),
-            "l2" | "single-scale-l2" | "adv" => (2, 0.0),
-            _ => {
-                let names = Self::NAMES.join(", ");
-                return Err(invalid(name, format!("choose one of {names}, or give a .toml file")));
-            }
-        };
-        let mut model = GeneratorConfig::narrow();
-        if name == "single-scale-l2" {
-            keep_finest(&mut model.scales, 1);
-        }
-        let adversary = name.starts_with("adv").then(|| Adversary {
-            lambda_adv: 0.05,
-            learning_rate: decay(3e-4),
-            discriminator: DiscriminatorConfig::narrow(),
-        });
-        Ok(Self {
-            batch: if adversary.is_some() { 8 } else { 16 },
-            optimizer: Method::Adam,
-            model,
-            loss: PixelLoss {
-                lambda_p: 1.0,
-                p: exponent.into(),
-                lambda_gdl,
-                alpha: exponent,
-                lambda_relative: 0.0,
-            },
-            learning_rate: decay(1e-3),
-            sampling: Sampling::default(),
-            adversary,
+        let recipe = MultiscaleRecipe::named(name).map(Self::from);
+        recipe.or_else(|_| LstmRecipe::named(name).map(Self::from)).map_err(|_| {
+            invalid(
+                name,
+                format!("choose one of {}, or give a .toml file", Self::names().join(", ")),
+            )
         })
     }
 
-    fn into_guided(self) -> Self {
-        Self {
-            model: GeneratorConfig::guided(),
-            loss: PixelLoss { lambda_relative: 0.04, ..self.loss },
-            learning_rate: decay(2e-3),
-            sampling: Sampling { motion: 0.05, even: true, recolour: true, ..self.sampling },
-            ..self
-        }
-    }
-
-    /// Reads a TOML file, such as [`to_toml`](Self::to_toml) gives.
+    /// Reads a TOML file, such as [`to_toml`](Self::to_toml) gives. An LSTM's has an `lstm` table.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let name = path.as_ref().display();
-        let text = std::fs::read_to_string(&path).map_err(|error| invalid(&name, error))?;
-        let recipe: Self = toml::from_str(&text).map_err(|error| invalid(&name, error))?;
-        recipe.check().map_err(|problem| invalid(&name, problem))?;
-        Ok(recipe)
+        let read = || -> std::result::Result<Self, Problem> {
+            let text = std::fs::read_to_string(&path)?;
+            let recipe = match text.parse::<toml::Table>()?.contains_key("lstm") {
+                true => Self::Lstm(toml::from_str(&text)?),
+                false => Self::Multiscale(toml::from_str(&text)?),
+            };
+            recipe.check().map(|()| recipe)
+        };
+        read().map_err(|problem| invalid(path.as_ref().display(), problem))
     }
 
     /// The recipe as TOML.
     pub fn to_toml(&self) -> Result<String> {
-        toml::to_string(self).map_err(|error| invalid("given", error))
-    }
-
-    /// The recipe as published: Table 1's networks, SGD, and a batch of 4, or 8 with an adversary.
-    #[must_use]
-    pub fn paper_size(mut self) -> Self {
-        let mut model =
-            GeneratorConfig { scales: GeneratorConfig::paper().scales, ..self.model.clone() };
-        keep_finest(&mut model.scales, self.model.scales.len());
-        self.batch = 4;
-        if let Some(adversary) = &mut self.adversary {
-            (adversary.discriminator.scales, self.batch) = (DiscriminatorConfig::paper().scales, 8);
-        }
-        self.with_model(model).with_optimizer(Method::Sgd)
-    }
-
-    /// The recipe with another generator. If that has fewer scales, so does the discriminator. If it
-    /// is wider, Adam's rate is lower. If it is unguided, there is no relative term.
-    #[must_use]
-    pub fn with_model(mut self, model: GeneratorConfig) -> Self {
-        if let Some(adversary) = &mut self.adversary {
-            keep_finest(&mut adversary.discriminator.scales, model.scales.len());
-        }
-        if self.optimizer == Method::Adam {
-            let scale = adam_rate(&model) / adam_rate(&self.model);
-            self.learning_rate.peak *= scale;
-            self.learning_rate.end *= scale;
-        }
-        if !model.guided {
-            self.loss.lambda_relative = 0.0;
-        }
-        Self { model, ..self }
-    }
-
-    /// The recipe with another optimiser, at rates that suit it: for SGD, the paper's. A
-    /// discriminator starts from smaller weights under SGD.
-    #[must_use]
-    pub fn with_optimizer(mut self, optimizer: Method) -> Self {
-        if optimizer == self.optimizer {
-            return self;
-        }
-        let peak = adam_rate(&self.model);
-        let (learning_rate, opposing, init_variance) = match optimizer {
-            Method::Adam => {
-                (decay(peak), decay(0.3 * peak), DiscriminatorConfig::paper().init_variance)
-            }
-            Method::Sgd => (
-                Schedule { peak: 0.04, end: 0.005, warmup_steps: 0 },
-                Schedule::constant(0.02),
-                1.0,
-            ),
+        let text = match self {
+            Self::Multiscale(recipe) => toml::to_string(recipe),
+            Self::Lstm(recipe) => toml::to_string(recipe),
         };
-        if let Some(adversary) = &mut self.adversary {
-            adversary.learning_rate = opposing;
-            adversary.discriminator.init_variance = init_variance;
+        text.map_err(|error| invalid("given", error))
+    }
+
+    /// The frames in one sample: the context, then the future.
+    pub fn window(&self) -> usize {
+        match self {
+            Self::Multiscale(recipe) => {
+                recipe.model.frames_in.saturating_add(recipe.model.frames_out)
+            }
+            Self::Lstm(recipe) => recipe.window(),
         }
-        Self { optimizer, learning_rate, ..self }
     }
 
     /// Checks every setting, as [`Training::new`](crate::Training::new) does.
@@ -191,66 +84,29 @@ impl Recipe {
         self.check().map_err(|problem| invalid("given", problem))
     }
 
-    pub(crate) fn combined_loss(&self) -> Combined {
-        let PixelLoss { lambda_p, p, lambda_gdl, alpha, .. } = self.loss;
-        let lambda_adv = self.adversary.as_ref().map_or(0.0, |adversary| adversary.lambda_adv);
-        Combined { lambda_adv, lambda_p, p, lambda_gdl, alpha, ..Combined::default() }
-    }
-
-    /// The shape of what a discriminator sees, for patches of this `side`.
-    pub(crate) fn sequence(&self, side: usize) -> [usize; 4] {
-        [self.model.frames_in + self.model.frames_out, self.model.channels, side, side]
-    }
-
-    fn check(&self) -> std::result::Result<(), Box<dyn std::error::Error>> {
-        let Combined { lambda_adv, lambda_p, p, lambda_gdl, alpha, .. } = self.combined_loss();
-        nextframe_losses::LpGdl::weighted(lambda_p, p, lambda_gdl, alpha)?;
-        self.model.validate()?;
-        self.learning_rate.validate()?;
-        self.sampling.validate()?;
-        let relative = self.loss.lambda_relative;
-        if !(relative == 0.0 || self.model.guided && relative > 0.0 && relative.is_finite()) {
-            return Err(format!(
-                "lambda_relative must be 0, or above 0 with a guided model, got {relative}"
-            )
-            .into());
+    fn check(&self) -> std::result::Result<(), Problem> {
+        match self {
+            Self::Multiscale(recipe) => recipe.check(),
+            Self::Lstm(recipe) => recipe.check(),
         }
-        if !(1..=MAX_BATCH).contains(&self.batch) {
-            return Err(format!("batch must be from 1 to {MAX_BATCH}, got {}", self.batch).into());
-        }
-        if let Some(Adversary { learning_rate, discriminator, .. }) = &self.adversary {
-            learning_rate.validate()?;
-            discriminator.validate(self.sequence(self.sampling.patch))?;
-            let (theirs, ours) = (discriminator.scales.len(), self.model.scales.len());
-            if theirs != ours {
-                return Err(format!(
-                    "the discriminator has {theirs} scales, and the generator {ours}"
-                )
-                .into());
-            }
-            if !(lambda_adv > 0.0 && lambda_adv.is_finite()) {
-                return Err(format!("lambda_adv must be above 0, got {lambda_adv}").into());
-            }
-        } else if lambda_p + lambda_gdl + relative == 0.0 {
-            return Err("lambda_p and lambda_gdl are both 0, so nothing would be learnt".into());
-        }
-        Ok(crate::guide::check(&self.model)?)
     }
 }
 
-/// Adam moves every weight alike, so a wider layer needs a lower rate.
-fn adam_rate(model: &GeneratorConfig) -> f64 {
-    let widths = model.scales.iter().flat_map(|scale| &scale.widths);
-    1e-3 * 64.0 / *widths.fold(&64, Ord::max) as f64
+pub(crate) fn check_batch(batch: usize) -> std::result::Result<(), Problem> {
+    if !(1..=MAX_BATCH).contains(&batch) {
+        return Err(format!("batch must be from 1 to {MAX_BATCH}, got {batch}").into());
+    }
+    Ok(())
 }
 
 /// The schedule for Adam.
-fn decay(peak: f64) -> Schedule {
+pub(crate) fn decay(peak: f64) -> Schedule {
     Schedule { peak, end: 0.0, warmup_steps: 100 }
 }
 
-fn keep_finest<T>(scales: &mut Vec<T>, count: usize) {
-    scales.drain(..scales.len().saturating_sub(count));
+/// A momentum of 0.9 makes steps ten times as long. Adam's does not.
+pub(crate) fn rate_factor(optimizer: Method) -> f64 {
+    if matches!(optimizer, Method::Momentum | Method::Rmsprop) { 0.1 } else { 1.0 }
 }
 
 pub(crate) fn invalid(name: impl Display, problem: impl Display) -> Error {

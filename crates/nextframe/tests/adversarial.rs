@@ -8,7 +8,7 @@ use nextframe::train::{Budget, Method, Progress, Schedule};
 use nextframe::*;
 use nextframe_testing::*;
 
-fn training(mut recipe: Recipe) -> Training {
+fn training(mut recipe: MultiscaleRecipe) -> Training {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/footage/cockatoo");
     let clip = Clip::open(path, &ArrayOptions::default()).unwrap();
     let frames = clip.frames().unwrap().take(20).map(|frame| frame.unwrap()).collect();
@@ -31,7 +31,7 @@ fn weights(training: &Training) -> BTreeMap<String, Vec<f64>> {
 fn first_step(
     [lambda_adv, lambda_p, lambda_gdl]: [f64; 3],
 ) -> (BTreeMap<String, Vec<f64>>, Progress) {
-    let mut recipe = Recipe::named("adv-gdl").unwrap().with_optimizer(Method::Sgd);
+    let mut recipe = MultiscaleRecipe::named("adv-gdl").unwrap().with_optimizer(Method::Sgd);
     recipe.learning_rate = Schedule::constant(1.0);
     recipe.loss = PixelLoss { lambda_p, lambda_gdl, ..recipe.loss };
     recipe.adversary = recipe
@@ -86,7 +86,7 @@ fn pixel_losses_are_means_over_signed_frames_summed_over_scales() {
     let flat = |level: f32| ndarray::Array3::from_elem((32, 32, 3), level).into();
     let frames = [0.5, 0.5, 0.5, 0.5, 0.7].map(flat).into();
     let footage = Footage { runs: vec![("flash".into(), frames)], ..Default::default() };
-    let mut recipe = Recipe::named("adv").unwrap();
+    let mut recipe = MultiscaleRecipe::named("adv").unwrap();
     recipe.model.guided = true;
     let end =
         Training::new(recipe, footage, 0, &Device::Cpu).unwrap().run(Budget::Steps(1), |_| ());
@@ -95,7 +95,7 @@ fn pixel_losses_are_means_over_signed_frames_summed_over_scales() {
 
 #[test]
 fn the_discriminator_learns_to_spot_an_untrained_generator() {
-    let mut recipe = Recipe::named("adv-gdl").unwrap();
+    let mut recipe = MultiscaleRecipe::named("adv-gdl").unwrap();
     recipe.learning_rate = Schedule::constant(1e-9);
     let end = training(recipe).run(Budget::Steps(150), |_| ()).unwrap();
     assert!(end.terms["discriminator_accuracy"] > 0.75, "{end:?}");
@@ -103,7 +103,7 @@ fn the_discriminator_learns_to_spot_an_untrained_generator() {
 
 #[test]
 fn under_sgd_the_discriminator_keeps_ahead_of_a_learning_generator() {
-    let recipe = Recipe::named("adv").unwrap().with_optimizer(Method::Sgd);
+    let recipe = MultiscaleRecipe::named("adv").unwrap().with_optimizer(Method::Sgd);
     let end = training(recipe).run(Budget::Steps(150), |_| ()).unwrap();
     assert!(end.terms["discriminator_accuracy"] > 0.6, "{end:?}");
 }
@@ -111,7 +111,8 @@ fn under_sgd_the_discriminator_keeps_ahead_of_a_learning_generator() {
 #[test]
 fn the_adversarial_term_gives_over_a_hundredth_of_the_gradient() {
     for (name, optimizer) in [("adv", Method::Sgd), ("adv-gdl", Method::Adam)] {
-        let mut training = training(Recipe::named(name).unwrap().with_optimizer(optimizer));
+        let mut training =
+            training(MultiscaleRecipe::named(name).unwrap().with_optimizer(optimizer));
         let end = training.run(Budget::Steps(100), |_| ()).unwrap();
         assert!(end.terms["adversarial_share"] >= 0.01, "{name}: {end:?}");
     }
@@ -119,9 +120,9 @@ fn the_adversarial_term_gives_over_a_hundredth_of_the_gradient() {
 
 #[test]
 fn a_model_fine_tunes_on_larger_patches() {
-    let mut first = training(Recipe::named("gdl-l1").unwrap());
+    let mut first = training(MultiscaleRecipe::named("gdl-l1").unwrap());
     first.run(Budget::Steps(2), |_| ()).unwrap();
-    let mut recipe = Recipe::named("adv-gdl").unwrap();
+    let mut recipe = MultiscaleRecipe::named("adv-gdl").unwrap();
     recipe.sampling.patch = 64;
     let mut second = training(recipe);
     second.start_from(&first.model().unwrap()).unwrap();
@@ -133,7 +134,7 @@ fn a_model_fine_tunes_on_larger_patches() {
 #[test]
 fn eight_frames_in_give_eight_out() {
     for guided in [false, true] {
-        let mut recipe = Recipe::named("adv-gdl").unwrap();
+        let mut recipe = MultiscaleRecipe::named("adv-gdl").unwrap();
         (recipe.model.frames_in, recipe.model.frames_out, recipe.model.guided) = (8, 8, guided);
         let mut training = training(recipe);
         training.run(Budget::Steps(2), |_| ()).unwrap();
@@ -145,7 +146,8 @@ fn eight_frames_in_give_eight_out() {
 
 #[test]
 fn the_papers_settings_are_its_sgd_and_batches() {
-    let [plain, adversarial] = ["l2", "adv"].map(|name| Recipe::named(name).unwrap().paper_size());
+    let [plain, adversarial] =
+        ["l2", "adv"].map(|name| MultiscaleRecipe::named(name).unwrap().paper_size());
     assert_eq!((plain.optimizer, plain.batch, adversarial.batch), (Method::Sgd, 4, 8));
     assert_close(
         "rates",

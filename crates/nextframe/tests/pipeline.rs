@@ -20,7 +20,7 @@ fn drifting(count: usize, channels: usize) -> Vec<Frame> {
         .collect()
 }
 
-fn training(mut recipe: Recipe, channels: usize, seed: u64) -> Training {
+fn training(mut recipe: MultiscaleRecipe, channels: usize, seed: u64) -> Training {
     recipe.batch = 4;
     recipe.learning_rate.warmup_steps = 0;
     Training::new(
@@ -32,24 +32,24 @@ fn training(mut recipe: Recipe, channels: usize, seed: u64) -> Training {
     .unwrap()
 }
 
-fn trained(recipe: Recipe, channels: usize, seed: u64) -> Model {
+fn trained(recipe: MultiscaleRecipe, channels: usize, seed: u64) -> Model {
     let mut training = training(recipe, channels, seed);
     training.run(Budget::Steps(3), |_| ()).unwrap();
     training.model().unwrap()
 }
 
-fn guided() -> Recipe {
-    Recipe::named("guided").unwrap()
+fn guided() -> MultiscaleRecipe {
+    MultiscaleRecipe::named("guided").unwrap()
 }
 
 #[test]
 fn every_recipe_learns_and_survives_toml() {
     let folder = tempfile::tempdir().unwrap();
-    for name in Recipe::NAMES {
+    for name in MultiscaleRecipe::NAMES {
         let (recipe, path, mut losses) =
-            (Recipe::named(name).unwrap(), folder.path().join("recipe.toml"), Vec::new());
-        std::fs::write(&path, recipe.to_toml().unwrap()).unwrap();
-        assert_eq!(Recipe::read(&path).unwrap(), recipe);
+            (MultiscaleRecipe::named(name).unwrap(), folder.path().join("recipe.toml"), Vec::new());
+        std::fs::write(&path, Recipe::from(recipe.clone()).to_toml().unwrap()).unwrap();
+        assert_eq!(Recipe::read(&path).unwrap(), recipe.clone().into());
         training(recipe, 1, 0)
             .run(Budget::Steps(100), |progress| losses.push(progress.last_loss))
             .unwrap();
@@ -95,7 +95,7 @@ fn a_faulty_recipe_names_the_file_and_the_key() {
     ] {
         std::fs::write(
             folder.path().join("mine.toml"),
-            guided().to_toml().unwrap().replace(right, wrong),
+            Recipe::from(guided()).to_toml().unwrap().replace(right, wrong),
         )
         .unwrap();
         assert_error(Recipe::read(folder.path().join("mine.toml")), &["mine.toml", named]);

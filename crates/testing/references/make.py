@@ -1,7 +1,7 @@
 """Writes the values that the tests compare with, from PyTorch, scikit-image and others.
 
     make.py OUT           the small set, which is kept beside this script
-    make.py OUT FOOTAGE   the large set: Table 1's generator, and clips in FOOTAGE
+    make.py OUT FOOTAGE   the large set: Table 1's generator, ResNets, and clips in FOOTAGE
 
 Inputs are stored as the tests read them, and every result is computed from them in f64.
 """
@@ -17,7 +17,9 @@ from discriminator import discriminator_case
 from generator import SMALL, TABLE_1, generator_case
 from guidance import guided_case, opencv_case
 from losses import loss_case
+from lstm import composite_case, lstm_cases, optimiser_case
 from metrics import metric_case
+from percepts import percept_case
 from safetensors.torch import save_file
 from skimage.io import imread
 from torch import Tensor
@@ -90,11 +92,15 @@ def main() -> None:
         pairs = {"carphone": carphone(footage[0])}
         generators = {"table-1": generator_case(TABLE_1, batch=2, size=32, margin=0)}
         save(out / "opencv", ucf_flows(footage[0] / "lists"))
+        plant = decode(footage[0] / "clips/realshort.mp4", 240, 320)[::20]
+        save(out / "percepts", {net: percept_case(net, plant) for net in ("resnet18", "resnet50")})
     else:
         pairs = small_pairs()
         generators = {"small": generator_case(SMALL, batch=2, size=8, margin=1e-4)}
         generators["guided"] = guided_case()
         save(out / "discriminator", {"small": discriminator_case()})
+        save(out / "encoder_decoder", {"composite": composite_case()})
+        save(out / "optimisers", {"quartic": optimiser_case()})
 
     def each_pair(
         case: Callable[..., dict[str, Tensor]], frames: int
@@ -102,6 +108,7 @@ def main() -> None:
         return {name: case(a[:frames], b[:frames]) for name, (a, b) in pairs.items()}
 
     save(out / "generator", generators)
+    save(out / "lstm", lstm_cases(large=bool(footage)))
     save(out / "losses", each_pair(loss_case, frames=8))
     save(out / "metrics", each_pair(metric_case, frames=1000))
 

@@ -14,20 +14,21 @@
 //! # Ok::<(), candle_core::Error>(())
 //! ```
 
-mod adam;
+mod descent;
 mod error;
 mod log;
 mod model_file;
-mod optimizer;
 mod progress;
+mod rules;
 mod schedule;
 mod trainer;
+mod update;
 
-pub use adam::{Adam, AdamConfig};
+pub use descent::{Descent, Restraints};
 pub use error::{Error, Result};
 pub use log::Log;
 pub use model_file::ModelFile;
-pub use optimizer::{AnyOptimizer, Method};
 pub use progress::{Progress, progress_bar};
+pub use rules::{Adam, AdamConfig, AnyOptimizer, Method, RmsProp, RmsPropConfig, Sgd, SgdConfig};
 pub use schedule::Schedule;
 pub use trainer::{Budget, Objective, descend, train};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use candle_core::{DType, Device, Var};
+use candle_core::{DType, Device, Tensor, Var};
 use candle_nn::Optimizer;
 use nextframe_testing::*;
 use nextframe_train::*;
@@ -109,4 +109,48 @@ fn sgd_takes_plain_steps_and_the_log_holds_each_terms_mean() {
     assert_eq!((column("steps"), column("rare")), (vec![50.0, 60.0], vec![0.0, 50.0]));
     assert_close("mean", &column("step")[..1], &[24.5], 1e-12);
     assert_error(Log::create(folder.path()), &["cannot write the log"]);
+}
+
+#[test]
+fn every_optimiser_matches_pytorch_with_weight_decay_and_clipping() -> candle_core::Result<()> {
+    let case = &References::Small.cases("optimisers")["quartic"];
+    let methods = [
+        ("adam", Method::Adam),
+        ("sgd", Method::Sgd),
+        ("momentum", Method::Momentum),
+        ("rmsprop", Method::Rmsprop),
+    ];
+    for ((name, method), dtype) in
+        methods.into_iter().flat_map(|method| [(method, DType::F32), (method, DType::F64)])
+    {
+        let rows = [0, 1].map(|row| {
+            Var::from_tensor(&case["start"].get(row).unwrap().to_dtype(dtype).unwrap()).unwrap()
+        });
+        let restraints = Restraints { max_norm: Some(2.0), weight_decay: 0.1, max_step: None };
+        let mut optimizer = AnyOptimizer::new(rows.to_vec(), method)?.restrained(restraints)?;
+        let all = || Tensor::stack(&rows.each_ref().map(Var::as_tensor), 0);
+        let loss = |_: &_| all()?.sqr()?.sqr()?.sum_all();
+        train(&mut optimizer, &Schedule::constant(0.02), Budget::Steps(20), loss, |_| ())?;
+        assert_close(format!("{name} {dtype:?}"), &values(&all()?), &values(&case[name]), 1e-5);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_clipped_step_does_not_wind_up_the_momentum() -> candle_core::Result<()> {
+    for dtype in [DType::F32, DType::F64] {
+        let x = Var::zeros(1, dtype, &Device::Cpu)?;
+        let restraints = Restraints { max_step: Some(0.5), ..Restraints::default() };
+        let mut sgd = Sgd::new(vec![x.clone()], SgdConfig { learning_rate: 0.1, momentum: 0.9 })?
+            .restrained(restraints)?;
+        for slope in [100.0, -1.0] {
+            sgd.backward_step(&(x.as_tensor() * slope)?.sum_all()?)?;
+        }
+        assert_close("two steps", &values(&x), &[-0.5 - (0.9 * 0.5 - 0.1)], 1e-6);
+    }
+    assert_error(
+        Restraints { max_norm: Some(0.0), ..Restraints::default() }.validate(),
+        &["max_norm"],
+    );
+    Ok(())
 }

@@ -3,7 +3,7 @@ use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use ndarray::{Array3, Array5, ArrayD, Axis, s};
+use ndarray::{Array2, Array3, Array5, ArrayD, Axis, s};
 use ndarray_npy::npy::header::Header;
 use ndarray_npy::{ReadNpyExt, ReadableElement, WritableElement};
 
@@ -54,30 +54,8 @@ impl std::fmt::Debug for ArrayFile {
 
 impl ArrayFile {
     pub fn open(path: &Path, options: &ArrayOptions) -> Result<Self, Problem> {
-        let (header, bytes) = with_npy(path, options.key.as_deref(), |mut npy, bytes| {
-            Ok((Header::from_reader(&mut npy)?, bytes))
-        })?;
-        let Header { type_descriptor, shape, .. } = header;
-        let code =
-            type_descriptor.as_string().map(|code| code.trim_start_matches(['<', '>', '|', '=']));
-        let element = code.and_then(Element::parse).ok_or_else(|| {
-            format!(
-                "its type {type_descriptor} is not supported; save it as uint8, uint16 or float32"
-            )
-        })?;
-        let needed =
-            shape.iter().fold(with_element!(element, |T| size_of::<T>() as u64), |bytes, &size| {
-                bytes.saturating_mul(size as u64)
-            });
-        if needed == 0 {
-            return Err(format!("its shape {shape:?} holds no frames").into());
-        }
-        if needed > bytes {
-            return Err(format!(
-                "it is truncated: shape {shape:?} needs {needed} bytes, and there are {bytes}"
-            )
-            .into());
-        }
+        let (Header { type_descriptor, shape, .. }, element) =
+            describe(path, options.key.as_deref())?;
         let range = options.range.or(element.range()).ok_or_else(|| {
             format!("its type {type_descriptor} has no usual range; state it with --range LOW,HIGH")
         })?;
@@ -94,6 +72,14 @@ impl ArrayFile {
         });
         let (encoding, loaded) = (Encoding { element, range }, Mutex::default());
         Ok(Self { path: path.into(), key: options.key.clone(), layout, sizes, encoding, loaded })
+    }
+
+    pub fn key(&self) -> Option<&str> {
+        self.key.as_deref()
+    }
+
+    pub fn layout(&self) -> &str {
+        &self.layout
     }
 
     pub fn clips(&self) -> usize {
@@ -148,6 +134,44 @@ impl ArrayFile {
             convert(pixels).map_err(|problem| format!("frame {} {problem}", time + 1).into())
         }))
     }
+}
+
+/// The header of an array that is whole, not empty, and of a known type.
+fn describe(path: &Path, key: Option<&str>) -> Result<(Header, Element), Problem> {
+    let (header, bytes) =
+        with_npy(path, key, |mut npy, bytes| Ok((Header::from_reader(&mut npy)?, bytes)))?;
+    let Header { type_descriptor, shape, .. } = &header;
+    let code =
+        type_descriptor.as_string().map(|code| code.trim_start_matches(['<', '>', '|', '=']));
+    let element = code.and_then(Element::parse).ok_or_else(|| {
+        format!("its type {type_descriptor} is not supported; save it as uint8, uint16 or float32")
+    })?;
+    let needed =
+        shape.iter().fold(with_element!(element, |T| size_of::<T>() as u64), |bytes, &size| {
+            bytes.saturating_mul(size as u64)
+        });
+    if needed == 0 {
+        return Err(format!("its shape {shape:?} holds no frames").into());
+    }
+    if needed > bytes {
+        return Err(format!(
+            "it is truncated: shape {shape:?} needs {needed} bytes, and there are {bytes}"
+        )
+        .into());
+    }
+    Ok((header, element))
+}
+
+/// A `[time, width]` array's numbers as they are, with no range.
+pub(crate) fn read_features(path: &Path, key: Option<&str>) -> Result<Array2<f32>, Problem> {
+    let (Header { shape, .. }, element) = describe(path, key)?;
+    if shape.len() != 2 {
+        return Err(format!("its shape is {shape:?}, and features must be [time, width]").into());
+    }
+    let read = |npy: &mut dyn Read, _| {
+        with_element!(element, |T| Ok(read_npy::<T>(npy)?.mapv(|value| value.to_f64() as f32)))
+    };
+    Ok(with_npy(path, key, read)?.into_dimensionality()?)
 }
 
 fn read_npy<T: ReadableElement + WritableElement>(

@@ -89,8 +89,8 @@ fn pad_row(g: &Geometry, image: &[f32], y: usize, row: &mut [f32]) {
 
 /// The weights as `[kernel row, column of the group's span, input channel]` rows, each holding
 /// every output channel of every pixel in the group.
-fn pack(g: &Geometry, weights: &[f32], stride: usize) -> Scratch {
-    let (group, span) = (group(g), span(g, group(g)));
+pub(super) fn prepare(g: &Geometry, weights: &[f32]) -> Scratch {
+    let (group, span, stride) = (group(g), span(g, group(g)), staggered(g.out_channels));
     let mut packed = Scratch::new(g.kernel[0] * span * g.in_channels * stride);
     let place_len = g.in_channels * stride;
     let pack_place = |(place, rows): (usize, &mut [f32])| {
@@ -120,7 +120,6 @@ fn pack(g: &Geometry, weights: &[f32], stride: usize) -> Scratch {
 pub(super) fn convolve(g: &Geometry, input: &[f32], filter: Filter) -> Vec<f32> {
     let (group, columns) = (group(g), padded(g.out_channels));
     let groups = g.output[1].div_ceil(group);
-    let factors = pack(g, filter.weights, staggered(columns));
     let bias = filter.bias.repeat(group);
     let row_len = g.output[1] * g.out_channels;
     let fill = |start: usize, output: &mut [f32]| {
@@ -142,7 +141,7 @@ pub(super) fn convolve(g: &Geometry, input: &[f32], filter: Filter) -> Vec<f32> 
                 run_len: span(g, group) * g.in_channels,
                 step: 1,
             },
-            factors: &factors,
+            factors: filter.weights,
             factor_stride: staggered(columns),
             columns,
             sums: &mut sums,

@@ -1,9 +1,10 @@
-//! The CPU operation: which algorithm runs, and the backward pass.
+//! The CPU operation on tensors, and its backward pass.
 
 use candle_core::{Result, Tensor};
 
-use super::geometry::{Filter, Geometry, padded};
-use super::{Activation, direct, winograd};
+use super::Activation;
+use super::geometry::Geometry;
+use super::slices::{Prepared, gradients};
 use crate::cpu;
 
 pub(super) fn convolve(
@@ -16,11 +17,7 @@ pub(super) fn convolve(
     let values = {
         let (images, weights, bias) = (cpu::read(images)?, cpu::read(weight)?, cpu::read(bias)?);
         let floor = if activation == Activation::Relu { 0.0 } else { f32::NEG_INFINITY };
-        let filter = Filter { weights: &weights, bias: &bias, floor };
-        match faster_winograd(&geometry) {
-            Some(winograd) => (winograd.run)(&geometry, &images, Some(filter), None).output,
-            None => direct::convolve(&geometry, &images, filter),
-        }
+        Prepared::new(geometry, &weights).run(&images, &bias, floor)
     };
     let shape = (geometry.batch, geometry.output[0], geometry.output[1], geometry.out_channels);
     cpu::attach_backward(
@@ -30,10 +27,6 @@ pub(super) fn convolve(
         shape,
         move |inputs, output, gradient| backward(&geometry, activation, inputs, output, gradient),
     )
-}
-
-fn faster_winograd(geometry: &Geometry) -> Option<winograd::Algorithm> {
-    winograd::algorithm(geometry).filter(|winograd| winograd.cost < direct::cost(geometry))
 }
 
 fn backward(
@@ -52,23 +45,12 @@ fn backward(
         geometry.out_channels,
     );
 
-    let back = geometry.transpose();
-    let no_bias = vec![0.0; back.out_channels];
-    let filter =
-        wants_images.then_some(Filter { weights, bias: &no_bias, floor: f32::NEG_INFINITY });
-    let (to_images, to_weights) = if let Some(winograd) = faster_winograd(&back) {
-        let results = (winograd.run)(&back, &gradient, filter, wants_weights.then_some(images));
-        (results.output, results.weight_gradient)
-    } else {
-        // Either direction gives the weight gradient; take the one that fills its vectors better.
-        let work = |g: &Geometry| g.output_pixels() * g.in_channels * padded(g.out_channels);
-        let to_weights = wants_weights.then(|| match work(geometry) <= work(&back) {
-            true => direct::weight_gradient(geometry, images, &gradient),
-            false => direct::weight_gradient(&back, &gradient, images),
-        });
-        let to_images = filter.map(|filter| direct::convolve(&back, &gradient, filter));
-        (to_images.unwrap_or_default(), to_weights.unwrap_or_default())
-    };
+    let (to_images, to_weights) = gradients(
+        geometry,
+        &gradient,
+        wants_images.then_some(weights),
+        wants_weights.then_some(images),
+    );
     let wrap = |values, input: &Tensor| {
         input.track_op().then(|| cpu::tensor(values, input.shape())).transpose()
     };

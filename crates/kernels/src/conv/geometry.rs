@@ -94,6 +94,7 @@ impl Geometry {
 /// The parameters of a convolution: `max(convolution + bias, floor)`, where NaN stays NaN.
 #[derive(Clone, Copy)]
 pub(super) struct Filter<'a> {
+    /// As the algorithm that runs has prepared them.
     pub weights: &'a [f32],
     pub bias: &'a [f32],
     pub floor: f32,

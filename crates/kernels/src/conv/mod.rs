@@ -4,6 +4,7 @@ mod direct;
 mod fused;
 mod geometry;
 mod matmul;
+pub(crate) mod slices;
 mod tile;
 mod transform;
 mod winograd;

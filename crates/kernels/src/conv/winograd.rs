@@ -8,9 +8,9 @@
 use std::ops::Range;
 
 use super::geometry::{Filter, Geometry, padded, staggered};
-use super::matmul::{Matrix, matmul};
+use super::matmul::matmul;
 use super::transform::{INPUT, OUTPUT, Points, Shared, WEIGHT, Window, to_pixels, to_points};
-use crate::cpu::{self, Scratch};
+use crate::cpu::{self, Matrix, Scratch};
 
 /// Transformed weights of at most this many floats are cheap for every thread to stream by itself.
 const SMALL_WEIGHTS: usize = 1 << 19;
@@ -35,6 +35,8 @@ pub(super) struct Results {
 type Run = fn(&Geometry, &[f32], Option<Filter>, Option<&[f32]>) -> Results;
 
 pub(super) struct Algorithm {
+    /// Transforms the weights, for [`Filter::weights`].
+    pub prepare: fn(&Geometry, &[f32]) -> Scratch,
     pub run: Run,
     /// The work, in multiply-adds.
     pub cost: usize,
@@ -59,12 +61,16 @@ struct Matrices {
 
 impl Matrices {
     fn new(points: usize, rows: usize, channels: usize) -> Self {
-        let point_stride = staggered(rows * padded(channels));
+        let point_stride = Self::point_stride(rows, channels);
         Self {
             values: Scratch::new(points * point_stride),
             row_stride: padded(channels),
             point_stride,
         }
+    }
+
+    fn point_stride(rows: usize, channels: usize) -> usize {
+        staggered(rows * padded(channels))
     }
 
     fn matrix(&self, point: usize, rows: usize, columns: usize) -> Matrix<'_> {
@@ -82,7 +88,7 @@ struct Winograd<'a, const P: usize, const M: usize, const K: usize> {
     input: &'a [f32],
     gradient: Option<&'a [f32]>,
     /// The transformed weights, the padded bias and the floor.
-    filter: Option<(Matrices, Vec<f32>, f32)>,
+    filter: Option<(&'a [f32], Vec<f32>, f32)>,
     output: Shared<'a>,
     /// Whether threads work together on each block of tiles, or each on blocks of its own.
     together: bool,
@@ -96,6 +102,7 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
         // The products are less efficient than direct convolution, much less when one vector wide.
         let products = tiles * g.in_channels * padded(g.out_channels).max(32) * 5 / 4;
         Algorithm {
+            prepare: |g, weights| Self::transform_weights(g, weights).values,
             run: |g, input, filter, gradient| Self::run(g, input, filter, gradient),
             cost: P * P * (products + transforms),
         }
@@ -121,7 +128,7 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
             filter: filter.map(|filter| {
                 let mut bias = filter.bias.to_vec();
                 bias.resize(padded(g.out_channels), 0.0);
-                (Self::transform_weights(g, filter.weights), bias, filter.floor)
+                (filter.weights, bias, filter.floor)
             }),
             output: Shared::uninit(output.spare_capacity_mut()),
             together,
@@ -237,7 +244,8 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
                 );
             }
             if let Some((weights, ..)) = &self.filter {
-                matmul(inputs, weights.matrix(point, depth, columns), outputs, false);
+                let weights = &weights[point * Matrices::point_stride(depth, columns)..];
+                matmul(inputs, Matrix::new(weights, depth, columns, columns), outputs, false);
             }
         };
         let sums = sums.values.chunks_mut(sums.point_stride);

@@ -4,13 +4,17 @@
 
 mod floats;
 mod graph;
+mod matrix;
 mod scratch;
 mod simd;
 mod ssim;
 mod tasks;
 
+#[cfg(feature = "conv")]
+pub use crate::conv::slices::{Prepared, SameConvolution};
 pub use floats::{Floats, is_fused, read, read_rows, tensor, write};
 pub use graph::attach_backward;
+pub use matrix::{Matrix, column_sums};
 pub use scratch::Scratch;
 pub use simd::{Chunk, Row, Sum, sum_inside, vectorized};
 pub use ssim::{SsimBand, SsimWindow};

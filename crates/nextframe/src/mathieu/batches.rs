@@ -8,9 +8,10 @@ use nextframe_losses::Lp;
 use nextframe_multiscale::{Generator, GeneratorConfig, pyramid};
 use rayon::prelude::*;
 
+use super::guide;
 use crate::convert::stack;
 use crate::network::number;
-use crate::{Result, frames_to_tensor, guide, tensor_to_frame};
+use crate::{Result, frames_to_tensor, tensor_to_frame};
 
 /// Patches as tensors in `[0, 1]`.
 pub(crate) struct Batch {

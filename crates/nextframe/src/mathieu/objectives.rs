@@ -5,9 +5,9 @@ use nextframe_losses::Adversarial;
 use nextframe_multiscale::{Discriminator, Generator};
 use nextframe_train::Objective;
 
-use crate::batches::Batch;
+use super::batches::Batch;
 use crate::network::{Network, number};
-use crate::{Recipe, Result};
+use crate::{MultiscaleRecipe, Result};
 
 /// Added to a guide's error, so that a frame which it gets exactly right has a finite weight.
 const ERROR_FLOOR: f64 = 3e-5;
@@ -17,7 +17,7 @@ const ERROR_FLOOR: f64 = 3e-5;
 pub(crate) fn generator(
     generator: &Network<Generator>,
     discriminator: Option<&Network<Discriminator>>,
-    recipe: &Recipe,
+    recipe: &MultiscaleRecipe,
     batch: &Batch,
     with_share: bool,
 ) -> Result<Objective> {

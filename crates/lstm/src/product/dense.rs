@@ -1,0 +1,124 @@
+//! The kernel for a dense left side: a tile of the product stays in registers.
+
+use std::ops::Range;
+
+use rten_simd::ops::{BitOps, NumOps};
+use rten_simd::{Isa, SimdOp};
+
+use super::PANEL;
+use super::panels::{DEPTH_BLOCK, Panels};
+
+pub(super) const TILE_ROWS: usize = 6;
+
+/// Overwrites `sums` with the product's `rows`, in the columns of `panels`.
+pub(super) struct DenseBlock<'a> {
+    pub left: &'a Panels<TILE_ROWS>,
+    pub rows: Range<usize>,
+    pub right: &'a Panels<PANEL>,
+    pub panels: Range<usize>,
+    pub sums: &'a mut [f32],
+}
+
+impl SimdOp for DenseBlock<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) {
+        // The widest tile that fits the registers: AVX2 has 16, the others 32.
+        match isa.f32().len() {
+            16 => self.run::<I, 4, 4>(isa),
+            8 => self.run::<I, 2, 1>(isa),
+            _ => self.run::<I, 4, 1>(isa),
+        }
+    }
+}
+
+impl DenseBlock<'_> {
+    /// A tile is `VECTORS` vectors wide, which is `PANELS` panels.
+    #[inline(always)]
+    fn run<I: Isa, const VECTORS: usize, const PANELS: usize>(self, isa: I) {
+        let Self { left, rows, right, panels, sums } = self;
+        let (width, depth) = (panels.len() * PANEL, right.depth());
+        let share = DEPTH_BLOCK.div_ceil(rows.len().div_ceil(TILE_ROWS));
+        let step = depth.div_ceil(depth.div_ceil(DEPTH_BLOCK));
+        for start in (0..depth).step_by(step) {
+            let part = start..depth.min(start + step);
+            for first in panels.clone().step_by(PANELS) {
+                let (next, next_start) = match first + PANELS {
+                    next if next < panels.end => (next, start),
+                    _ => (panels.start, part.end),
+                };
+                let mut factors = [&[][..]; PANELS];
+                for (index, factors) in factors.iter_mut().enumerate() {
+                    *factors = &right.panel(first + index)[part.clone()];
+                }
+                for (tile, sums) in sums.chunks_mut(TILE_ROWS * width).enumerate() {
+                    // Each tile fetches a share of the next panels, which hides the trip to memory.
+                    for panel in next..next + PANELS {
+                        let ahead = right.panel(panel).get(next_start + tile * share..);
+                        for line in ahead.unwrap_or_default().iter().take(share) {
+                            isa.f32().prefetch(line.as_ptr());
+                        }
+                    }
+                    let tile = Tile {
+                        values: &left.panel(rows.start / TILE_ROWS + tile)[part.clone()],
+                        factors,
+                        width,
+                        column: (first - panels.start) * PANEL,
+                        accumulate: start > 0,
+                    };
+                    match sums.len() / width {
+                        1 => tile.sum::<I, 1, VECTORS>(isa, sums),
+                        2 => tile.sum::<I, 2, VECTORS>(isa, sums),
+                        3 => tile.sum::<I, 3, VECTORS>(isa, sums),
+                        4 => tile.sum::<I, 4, VECTORS>(isa, sums),
+                        5 => tile.sum::<I, 5, VECTORS>(isa, sums),
+                        _ => tile.sum::<I, TILE_ROWS, VECTORS>(isa, sums),
+                    }
+                }
+            }
+        }
+    }
+}
+
+struct Tile<'a, const PANELS: usize> {
+    values: &'a [[f32; TILE_ROWS]],
+    factors: [&'a [[f32; PANEL]]; PANELS],
+    width: usize,
+    column: usize,
+    accumulate: bool,
+}
+
+impl<const PANELS: usize> Tile<'_, PANELS> {
+    #[inline(always)]
+    fn sum<I: Isa, const ROWS: usize, const VECTORS: usize>(mut self, isa: I, sums: &mut [f32]) {
+        let ops = isa.f32();
+        let (lanes, mut totals) = (ops.len(), [[ops.zero(); VECTORS]; ROWS]);
+        // Equal lengths let the compiler drop the loop's bounds checks.
+        for factors in &mut self.factors {
+            *factors = &factors[..self.values.len()];
+        }
+        for (k, values) in self.values.iter().enumerate() {
+            let mut line = [ops.zero(); VECTORS];
+            for (vector, factor) in line.iter_mut().enumerate() {
+                let column = vector * lanes;
+                *factor = ops.load(&self.factors[column / PANEL][k][column % PANEL..]);
+            }
+            for (value, totals) in values.iter().zip(&mut totals) {
+                let value = ops.splat(*value);
+                for (total, factor) in totals.iter_mut().zip(line) {
+                    *total = ops.mul_add(value, factor, *total);
+                }
+            }
+        }
+        for (row, totals) in totals.into_iter().enumerate() {
+            let sums = &mut sums[row * self.width + self.column..][..VECTORS * lanes];
+            for (sums, total) in sums.chunks_exact_mut(lanes).zip(totals) {
+                ops.store(
+                    if self.accumulate { ops.add(ops.load(sums), total) } else { total },
+                    sums,
+                );
+            }
+        }
+    }
+}

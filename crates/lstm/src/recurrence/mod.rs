@@ -1,0 +1,68 @@
+//! One layer's walk through time, as a single operation in candle's graph.
+//!
+//! Tensors here are time first and units last. The operation's three inputs are the drive, the
+//! recurrent weight, and the `start`: the peepholes, then any first hidden and cell states, flat.
+//! Its output is `[steps + 2, ..state]`: the first hidden state, each step's, and the last cell state.
+
+mod fused;
+mod gates;
+mod plain;
+
+use candle_core::Tensor;
+use nextframe_kernels::cpu;
+
+use crate::Result;
+use crate::connection::Connection;
+
+/// A layer's hidden and cell states.
+pub(crate) type Pair = [Tensor; 2];
+
+#[derive(Clone)]
+struct Sizes {
+    steps: usize,
+    /// `[batch, units]`, or `[batch, height, width, units]`.
+    state: Vec<usize>,
+    /// Without a first state, it is zero and the first step needs no product.
+    has_state: bool,
+}
+
+impl Sizes {
+    fn units(&self) -> usize {
+        self.state[self.state.len() - 1]
+    }
+
+    fn state_len(&self) -> usize {
+        self.state.iter().product()
+    }
+
+    fn output(&self) -> Vec<usize> {
+        [&[self.steps + 2], &self.state[..]].concat()
+    }
+}
+
+/// Returns every step's hidden state, and the last pair.
+///
+/// `drive` is what the inputs and biases add to the four gates: `[steps, ..state]` with four times
+/// the units, or one vector for all. In the second case there must be a `state`.
+pub(crate) fn run(
+    drive: &Tensor,
+    steps: usize,
+    recurrent: &Connection,
+    peepholes: &Tensor,
+    state: Option<&Pair>,
+) -> Result<(Tensor, Pair)> {
+    let dims = match state {
+        Some([hidden, _]) => hidden.dims().to_vec(),
+        None => [&drive.dims()[1..drive.rank() - 1], &[peepholes.dim(1)?]].concat(),
+    };
+    let sizes = Sizes { steps, state: dims, has_state: state.is_some() };
+    let parts = [peepholes].into_iter().chain(state.into_iter().flatten()).map(Tensor::flatten_all);
+    let start = Tensor::cat(&parts.collect::<candle_core::Result<Vec<_>>>()?, 0)?;
+    let output = match cpu::is_fused([drive, &recurrent.weight, &start]) {
+        true => fused::run(sizes, drive, recurrent, &start)?,
+        false => plain::run(sizes, drive, &recurrent.weight, &start)?,
+    };
+    // One slice of the output, since each costs its whole size in candle's backward pass.
+    let last = output.narrow(0, steps, 2)?;
+    Ok((output.narrow(0, 1, steps)?, [last.get(0)?, last.get(1)?]))
+}

@@ -1,0 +1,25 @@
+//! Training and running the multi-scale generator.
+
+mod batches;
+pub(crate) mod guide;
+mod objectives;
+mod recipe;
+mod stillness;
+mod training;
+
+use candle_core::Tensor;
+use nextframe_multiscale::Generator;
+
+pub use recipe::{Adversary, MultiscaleRecipe, PixelLoss};
+pub(crate) use training::Run;
+
+use crate::Result;
+
+/// One pass of a generator, with its guide if it has one.
+pub(crate) fn predict(generator: &Generator, context: &Tensor) -> Result<Tensor> {
+    let config = generator.config();
+    if !config.guided {
+        return Ok(generator.forward(context, None)?);
+    }
+    stillness::hold(context, &generator.forward(context, Some(&guide::find(config, context)?))?)
+}

@@ -1,0 +1,186 @@
+use nextframe_data::Sampling;
+use nextframe_lstm::{Conditioning, EncoderConfig, EncoderDecoderConfig, LstmConfig, Output};
+use nextframe_train::{Method, Restraints, Schedule};
+use serde::{Deserialize, Serialize};
+
+use crate::recipe::{Problem, check_batch, decay, invalid, rate_factor};
+use crate::{LstmArchitecture, Result};
+
+/// A [`Recipe`](crate::Recipe) for an LSTM encoder-decoder.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LstmRecipe {
+    /// The sequences in each step.
+    pub batch: usize,
+    /// The frames that the encoder reads.
+    pub frames_in: usize,
+    /// The frames that a future decoder predicts.
+    pub frames_out: usize,
+    /// The frames that the encoder reads at the start of a run, where they cost more than they teach.
+    /// It reads more as the run goes on, and all `frames_in` by the end.
+    pub first_context: Option<usize>,
+    /// The loss of each decoder. The two are added.
+    pub loss: FrameLoss,
+    /// The optimiser.
+    pub optimizer: Method,
+    /// The network. Training takes the frames' shape and scale from the data.
+    pub lstm: EncoderDecoderConfig,
+    /// The learning rate.
+    pub learning_rate: Schedule,
+    /// Weight decay and clipping.
+    pub restraints: Restraints,
+    /// How patches are drawn from footage.
+    pub sampling: Sampling,
+}
+
+/// A decoder's loss: summed over each frame, and averaged over the frames and the batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FrameLoss {
+    /// In nats. It needs a logistic output.
+    CrossEntropy,
+    /// Half the squared error, as the paper reports it.
+    SquaredError,
+}
+
+impl LstmRecipe {
+    /// The built-in recipes: Srivastava et al.'s models, then the one with convolutional cells.
+    pub const NAMES: [&str; 5] =
+        ["autoencoder", "future", "composite", "composite-conditional", "conv-lstm"];
+
+    /// A built-in recipe, sized for a CPU, with Adam.
+    pub fn named(name: &str) -> Result<Self> {
+        let [free, conditioned] =
+            [Conditioning::Unconditioned, Conditioning::Conditioned].map(Some);
+        let (reconstruction, future) = match name {
+            "autoencoder" => (free, None),
+            "future" | "conv-lstm" => (None, free),
+            "composite" => (free, free),
+            "composite-conditional" => (free, conditioned),
+            _ => return Err(invalid(name, format!("choose one of {}", Self::NAMES.join(", ")))),
+        };
+        let (encoder, batch, rate) = match name {
+            "conv-lstm" => (EncoderConfig::convolutional(&[96], 8), 8, 4e-3),
+            _ => (EncoderConfig::dense(&[512]), 32, 2e-3),
+        };
+        Ok(Self {
+            batch,
+            frames_in: 10,
+            frames_out: 10,
+            first_context: (name == "conv-lstm").then_some(3),
+            loss: FrameLoss::CrossEntropy,
+            optimizer: Method::Adam,
+            lstm: EncoderDecoderConfig {
+                reconstruction,
+                future,
+                output: Output::Logistic,
+                encoder,
+            },
+            learning_rate: decay(rate),
+            restraints: Restraints::default(),
+            sampling: Sampling::default(),
+        })
+    }
+
+    /// The frames in one sample: the context, then any future.
+    pub fn window(&self) -> usize {
+        self.frames_in.saturating_add(self.lstm.future.map_or(0, |_| self.frames_out))
+    }
+
+    /// The recipe as published: one layer of 2,048 units, a batch of 128, and RMSProp with clipped
+    /// steps and weight decay. Convolutional cells get Shi et al.'s layers instead.
+    #[must_use]
+    pub fn paper_size(mut self) -> Self {
+        (self.lstm.encoder, self.batch) = match self.lstm.encoder.cells.kernel {
+            Some(_) => (
+                EncoderConfig { patch: 4, cells: LstmConfig::convolutional(&[128, 64, 64], 5) },
+                16,
+            ),
+            None => (
+                EncoderConfig {
+                    patch: 1,
+                    cells: LstmConfig { forget_bias: 5.0, ..LstmConfig::dense(&[2048]) },
+                },
+                128,
+            ),
+        };
+        Self {
+            first_context: None,
+            optimizer: Method::Rmsprop,
+            learning_rate: Schedule::constant(1e-3),
+            restraints: Restraints { max_norm: None, weight_decay: 1e-4, max_step: Some(1e-3) },
+            ..self
+        }
+    }
+
+    /// The recipe with a linear output and squared error, which values outside `[0, 1]` need.
+    #[must_use]
+    pub fn linear(mut self) -> Self {
+        self.lstm.output = Output::Linear;
+        Self { loss: FrameLoss::SquaredError, ..self }
+    }
+
+    /// The recipe with other layers. If they are wider, Adam's rate is lower.
+    #[must_use]
+    pub fn with_units(mut self, units: &[usize]) -> Self {
+        let before = std::mem::replace(&mut self.lstm.encoder.cells.units, units.into());
+        if self.optimizer == Method::Adam {
+            let [before, now] =
+                [&before[..], units].map(|units| *units.iter().fold(&1, Ord::max) as f64);
+            self.learning_rate.peak *= (before / now).min(1.0);
+            self.learning_rate.end *= (before / now).min(1.0);
+        }
+        self
+    }
+
+    /// The recipe for a saved model's network and numbers of frames.
+    #[must_use]
+    pub fn with_model(self, model: LstmArchitecture) -> Self {
+        let LstmArchitecture { frames_in, frames_out, lstm, .. } = model;
+        let mut recipe = self.with_units(&lstm.encoder.cells.units);
+        recipe = if lstm.output == Output::Linear { recipe.linear() } else { recipe };
+        Self { frames_in, frames_out, lstm, first_context: None, ..recipe }
+    }
+
+    /// The recipe with another optimiser, at a rate that suits it.
+    #[must_use]
+    pub fn with_optimizer(self, optimizer: Method) -> Self {
+        if optimizer == self.optimizer {
+            return self;
+        }
+        // SGD's steps grow with the gradient, which is a sum over a frame's pixels.
+        let is_scaled = matches!(optimizer, Method::Adam | Method::Rmsprop);
+        let (rate, max_norm) =
+            if is_scaled { (1e-3, self.restraints.max_norm) } else { (1e-2, Some(100.0)) };
+        let learning_rate = decay(rate * rate_factor(optimizer));
+        Self {
+            optimizer,
+            learning_rate,
+            restraints: Restraints { max_norm, ..self.restraints },
+            ..self
+        }
+    }
+
+    /// The frames that the encoder reads when this `fraction` of a run is done.
+    pub(crate) fn context_at(&self, fraction: f64) -> usize {
+        let first = self.first_context.unwrap_or(self.frames_in).min(self.frames_in);
+        let growth = ((fraction - 0.7) / 0.25).clamp(0.0, 1.0);
+        first + (growth * (self.frames_in - first) as f64).ceil() as usize
+    }
+
+    pub(crate) fn check(&self) -> std::result::Result<(), Problem> {
+        check_batch(self.batch)?;
+        super::check_frames(self.frames_in, self.frames_out)?;
+        self.lstm.validate()?;
+        self.learning_rate.validate()?;
+        self.restraints.validate()?;
+        self.sampling.validate()?;
+        if self.first_context == Some(0) {
+            return Err("first_context must be at least 1".into());
+        }
+        if (self.loss, self.lstm.output) == (FrameLoss::CrossEntropy, Output::Linear) {
+            return Err("cross-entropy needs a logistic output".into());
+        }
+        Ok(())
+    }
+}

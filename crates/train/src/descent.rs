@@ -1,0 +1,145 @@
+use std::marker::PhantomData;
+
+use candle_core::backprop::GradStore;
+use candle_core::{DType, Result, Tensor, Var};
+use candle_nn::Optimizer;
+use nextframe_kernels::cpu;
+use serde::{Deserialize, Serialize};
+
+use crate::rules::Rule;
+use crate::update::Update;
+
+/// What any optimiser can do beside following the gradient. The default is nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Restraints {
+    /// Shortens the whole gradient to this length, as PyTorch's `clip_grad_norm_` does.
+    pub max_norm: Option<f64>,
+    /// Then adds this multiple of each weight to its gradient, as PyTorch's optimisers do.
+    pub weight_decay: f64,
+    /// The most that one step, with its momentum, may move a weight.
+    pub max_step: Option<f64>,
+}
+
+impl Restraints {
+    /// Checks the settings, as [`Descent::restrained`] does.
+    pub fn validate(&self) -> crate::Result<()> {
+        let limits = [self.max_norm, self.max_step].into_iter().flatten();
+        if limits.into_iter().all(|limit| limit > 0.0)
+            && (0.0..f64::INFINITY).contains(&self.weight_decay)
+        {
+            return Ok(());
+        }
+        Err(crate::Error::Setting(format!(
+            "max_norm and max_step must be above 0, and weight_decay at least 0; got {self:?}"
+        )))
+    }
+}
+
+/// An optimiser that makes one threaded pass over each `f32` CPU variable. Build one through an
+/// alias, such as [`Adam`](crate::Adam) or [`RmsProp`](crate::RmsProp).
+///
+/// A variable with no gradient is left alone, and its running means do not age.
+#[derive(Debug)]
+pub struct Descent<Config> {
+    parameters: Vec<Parameter>,
+    rule: Rule,
+    restraints: Restraints,
+    config: PhantomData<Config>,
+}
+
+#[derive(Debug)]
+struct Parameter {
+    var: Var,
+    /// The running means of the gradient and of its square.
+    means: [Tensor; 2],
+    steps: f64,
+}
+
+impl<Config> Descent<Config> {
+    /// Adds weight decay or clipping.
+    pub fn restrained(self, restraints: Restraints) -> crate::Result<Self> {
+        restraints.validate()?;
+        Ok(Self { restraints, ..self })
+    }
+
+    /// What the gradient is multiplied by to keep its length within any limit.
+    fn shortening(&self, gradients: &GradStore) -> Result<f64> {
+        let Some(limit) = self.restraints.max_norm else { return Ok(1.0) };
+        let gradients =
+            self.parameters.iter().filter_map(|parameter| gradients.get(&parameter.var));
+        let squares = gradients.map(sum_of_squares).sum::<Result<f64>>()?;
+        Ok((limit / (squares.sqrt() + 1e-6)).min(1.0))
+    }
+}
+
+impl<Config: Into<Rule>> Optimizer for Descent<Config> {
+    type Config = Config;
+
+    fn new(vars: Vec<Var>, config: Config) -> Result<Self> {
+        let rule: Rule = config.into();
+        let [decay, epsilon] = rule.scaling.unwrap_or([0.0, 1.0]);
+        if !([rule.momentum, decay].iter().all(|share| (0.0..1.0).contains(share)) && epsilon > 0.0)
+        {
+            candle_core::bail!(
+                "an optimiser needs betas, decay and momentum in [0, 1), and a positive epsilon; got {}, {decay} and {epsilon}",
+                rule.momentum
+            );
+        }
+        let parameter = |var: Var| {
+            // A half type cannot hold epsilon, nor a small gradient's square.
+            let dtype = if var.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+            let zeros = || Tensor::zeros(var.shape(), dtype, var.device());
+            Ok(Parameter { means: [zeros()?, zeros()?], steps: 0.0, var })
+        };
+        let floats = vars.into_iter().filter(|var| var.dtype().is_float());
+        let parameters = floats.map(parameter).collect::<Result<_>>()?;
+        Ok(Self { parameters, rule, restraints: Restraints::default(), config: PhantomData })
+    }
+
+    fn step(&mut self, gradients: &GradStore) -> Result<()> {
+        let shortening = self.shortening(gradients)?;
+        for Parameter { var, means, steps } in &mut self.parameters {
+            let Some(gradient) = gradients.get(var) else { continue };
+            if gradient.dims() != var.dims() {
+                let (shape, got) = (var.dims(), gradient.dims());
+                candle_core::bail!("a variable of shape {shape:?} has a gradient of {got:?}");
+            }
+            *steps += 1.0;
+            Update::new(&self.rule, &self.restraints, shortening, *steps)
+                .apply(var, means, gradient)?;
+        }
+        Ok(())
+    }
+
+    fn learning_rate(&self) -> f64 {
+        self.rule.learning_rate
+    }
+
+    fn set_learning_rate(&mut self, learning_rate: f64) {
+        self.rule.learning_rate = learning_rate;
+    }
+}
+
+fn sum_of_squares(tensor: &Tensor) -> Result<f64> {
+    if !cpu::is_fused([tensor]) {
+        let dtype = if tensor.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+        return tensor.to_dtype(dtype)?.sqr()?.sum_all()?.to_dtype(DType::F64)?.to_scalar();
+    }
+    let sum = |values: &[f32]| {
+        let mut sums = [0f64; 16];
+        cpu::vectorized(
+            #[inline(always)]
+            || {
+                let (whole, rest) = values.as_chunks::<16>();
+                for values in whole.iter().map(|values| &values[..]).chain([rest]) {
+                    sums.iter_mut()
+                        .zip(values)
+                        .for_each(|(sum, &value)| *sum += f64::from(value).powi(2));
+                }
+            },
+        );
+        sums.iter().sum::<f64>()
+    };
+    Ok(cpu::map(cpu::read(tensor)?.chunks(cpu::TASK_LEN), sum).iter().sum())
+}

@@ -1,0 +1,187 @@
+//! Measures what pretraining on unlabelled video is worth to an action classifier.
+
+mod curve;
+mod report;
+mod task;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{ArgGroup, Parser, ValueEnum};
+use nextframe::train::Budget;
+use nextframe::{Input, LstmRecipe, Model, Tuning};
+use nextframe_examples::*;
+
+use curve::Curve;
+use task::{Task, Unlabelled};
+
+const CLASSIFIER_FILE: &str = "classifier.safetensors";
+
+/// Measures what pretraining on unlabelled video is worth to an action classifier
+#[derive(Parser)]
+#[command(name = "action_transfer", group = ArgGroup::new("source"), group = ArgGroup::new("official"))]
+struct Args {
+    /// The folder of MNIST's IDX files, for six actions of one bouncing digit [default: drawn digits]
+    #[arg(long, value_name = "DIR", group = "source")]
+    mnist: Option<PathBuf>,
+    /// UCF-101's folder of classes
+    #[arg(long, value_name = "DIR", groups = ["source", "official"], requires = "splits")]
+    ucf101: Option<PathBuf>,
+    /// HMDB-51's folder of classes
+    #[arg(long, value_name = "DIR", groups = ["source", "official"], requires = "splits")]
+    hmdb51: Option<PathBuf>,
+    /// The folder of their official split files
+    #[arg(long, value_name = "DIR", requires = "official")]
+    splits: Option<PathBuf>,
+    /// Which official split to use
+    #[arg(long, default_value_t = 1, requires = "official", value_parser = clap::value_parser!(u8).range(1..=3))]
+    split: u8,
+    /// Go on without listed clips that are absent
+    #[arg(long, requires = "official")]
+    skip_missing: bool,
+    /// A folder with a folder of clips, or of [time, width] arrays, for each class
+    #[arg(long, value_name = "DIR", group = "source")]
+    data: Option<PathBuf>,
+    /// The like, to test on [default: a quarter of each class of --data]
+    #[arg(long, value_name = "DIR", requires = "data")]
+    test: Option<PathBuf>,
+    /// Take this LSTM model's encoder, and pretrain nothing
+    #[arg(long, value_name = "MODEL", conflicts_with_all = ["unlabelled", "recipe", "cell", "steps", "minutes", "paper_size", "units", "layers", "optimizer"])]
+    init: Option<PathBuf>,
+    /// The clips to pretrain on [default: the training clips, without their labels]
+    #[arg(long, value_name = "DATA")]
+    unlabelled: Option<PathBuf>,
+    /// What pretraining learns: autoencoder, future, composite, another LSTM recipe, or a TOML file
+    #[arg(long, value_name = "NAME|FILE.toml", default_value = "composite")]
+    recipe: String,
+    /// The kind of cell [default: a TOML file's; else conv on pixels, and dense on percepts]
+    #[arg(long)]
+    cell: Option<Cell>,
+    #[command(flatten)]
+    changes: RecipeFlags,
+    /// Pretrain for this many steps
+    #[arg(long, conflicts_with = "minutes", value_parser = clap::value_parser!(u64).range(1..))]
+    steps: Option<u64>,
+    /// Pretrain for this long
+    #[arg(long, default_value = "2", value_parser = minutes, allow_negative_numbers = true)]
+    minutes: Duration,
+    /// The labelled videos of each class, for each point of the curve [default: 1 2 4 8 16]
+    #[arg(long, value_name = "N", num_args = 1.., value_parser = clap::value_parser!(u32).range(1..))]
+    per_class: Vec<u32>,
+    /// How many subsets each point is the mean of
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
+    seeds: u16,
+    /// The learning rates that each classifier chooses among
+    #[arg(long, value_name = "RATE", num_args = 1.., default_values_t = [1e-3, 4e-3, 1.6e-2])]
+    rates: Vec<f64>,
+    /// The fewest steps that a classifier trains for
+    #[arg(long, value_name = "N", default_value_t = Tuning::default().least_steps, value_parser = clap::value_parser!(u64).range(1..))]
+    tuning_steps: u64,
+    /// The share of each layer's outputs that a classifier drops in training
+    #[arg(long, default_value_t = Tuning::default().dropout)]
+    dropout: f64,
+    /// The folder for the classifier, the encoder and the plot [default: runs/action_transfer, replaced]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Replace the models that are already in DIR
+    #[arg(long)]
+    overwrite: bool,
+    /// The seed of every draw
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    device: DeviceFlag,
+    #[command(flatten)]
+    percepts: PerceptFlags,
+    #[command(flatten)]
+    arrays: ArrayFlags,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Cell {
+    Conv,
+    Dense,
+}
+
+fn main() -> ExitCode {
+    run(|args: Args| {
+        let device = &args.device.device;
+        ensure!(
+            args.rates.iter().all(|rate| rate.is_normal() && *rate > 0.0),
+            "--rates must be above 0"
+        );
+        ensure!((0.0..1.0).contains(&args.dropout), "--dropout must be at least 0 and below 1");
+        let out =
+            out_folder(args.out.as_deref(), "action_transfer", CLASSIFIER_FILE, args.overwrite)?;
+        let init = args.init.as_ref().map(|path| Model::load(path, device)).transpose()?;
+        if init.is_none() {
+            out_folder(args.out.as_deref(), "action_transfer", MODEL_FILE, args.overwrite)?;
+        }
+        let recipe = find_lstm_recipe(&args.recipe)?;
+        let (task, unlabelled) = Task::new(&args, init.as_ref())?;
+        let encoder = match init {
+            Some(model) => model,
+            None => {
+                let recipe = pretraining(&args, recipe, &task, &unlabelled)?;
+                let mut training = match unlabelled {
+                    Unlabelled::Digits(clips) => {
+                        training_on_digits(recipe, clips, args.seed, device)
+                    }
+                    Unlabelled::Videos(videos) => {
+                        training_on_videos(recipe, videos, args.seed, device)
+                    }
+                }
+                .context("cannot pretrain")?;
+                eprintln!("pretraining");
+                train_into(
+                    &mut training,
+                    args.steps.map_or(Budget::Time(args.minutes), Budget::Steps),
+                    &out,
+                )?;
+                training.model()?
+            }
+        };
+        let (rows, classifier) = Curve { args: &args, task: &task, encoder: &encoder }.measure()?;
+        classifier.save(out.join(CLASSIFIER_FILE))?;
+        report::plot(&rows, &out.join("transfer.svg"))?;
+        eprintln!("saved the classifier and the plot in {}", out.display());
+        Ok(if args.json { report::json(&rows, &task).to_string() } else { report::table(&rows) })
+    })
+}
+
+/// A built-in recipe gives its decoders, and the task decides the cells, the output and the frames.
+fn pretraining(
+    args: &Args,
+    mut recipe: LstmRecipe,
+    task: &Task,
+    unlabelled: &Unlabelled,
+) -> Result<LstmRecipe> {
+    let (is_built_in, is_pixels) =
+        (LstmRecipe::NAMES.contains(&&*args.recipe), matches!(task.input, Input::Pixels { .. }));
+    if let Some(cell) =
+        args.cell.or(is_built_in.then_some(if is_pixels { Cell::Conv } else { Cell::Dense }))
+    {
+        let decoders = recipe.lstm;
+        recipe = LstmRecipe::named(if cell == Cell::Conv { "conv-lstm" } else { "composite" })?;
+        (recipe.lstm.reconstruction, recipe.lstm.future) =
+            (decoders.reconstruction, decoders.future);
+        recipe.first_context = None;
+        if cell == Cell::Conv {
+            recipe = recipe.with_units(&[48]);
+        }
+        recipe = if is_pixels { recipe } else { recipe.linear() };
+        if let Unlabelled::Videos(videos) = unlabelled {
+            // The paper's 16 and 13, or their like in clips that are mostly shorter.
+            let mut lengths: Vec<_> = videos.iter().map(|video| video.frames()).collect();
+            let frames = (*lengths.select_nth_unstable(videos.len() / 2).1).clamp(2, 29);
+            recipe.frames_out = (frames * 13 / 29).max(1);
+            recipe.frames_in = frames - recipe.frames_out;
+        }
+    }
+    Ok(args.changes.apply(recipe))
+}

@@ -1,0 +1,101 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use candle_core::Device;
+use clap::Args;
+use indicatif::ProgressIterator;
+use nextframe::data::{Clip, Digits, MovingMnist, Sequence, WindowSampler};
+use nextframe::{Input, LstmRecipe, Reader, Training};
+
+/// MNIST's training and test digits from `--mnist`, or else ones that are drawn here.
+pub fn digits(folder: Option<&Path>) -> Result<[Digits; 2]> {
+    let Some(folder) = folder else {
+        eprintln!("using digits that this program draws itself; give --mnist DIR for MNIST's");
+        return Ok([Digits::drawn(5000, 0), Digits::drawn(1000, 1)]);
+    };
+    Ok(Digits::mnist(folder)?)
+}
+
+/// Starts training on the endless `clips`.
+pub fn training_on_digits(
+    recipe: LstmRecipe,
+    clips: MovingMnist,
+    seed: u64,
+    device: &Device,
+) -> Result<Training> {
+    let window = recipe.window();
+    let sample = move |step, index| clips.pixels(step, index, window).into_dyn();
+    Ok(Training::on_sequences(recipe, sample, seed, device)?)
+}
+
+/// Starts training on those of `videos` that hold the recipe's window.
+pub fn training_on_videos(
+    recipe: LstmRecipe,
+    mut videos: Vec<Sequence>,
+    seed: u64,
+    device: &Device,
+) -> Result<Training> {
+    let (window, all) = (recipe.window(), videos.len());
+    videos.retain(|video| video.frames() >= window);
+    ensure!(!videos.is_empty(), "every clip has too few frames: {window} are needed");
+    if videos.len() < all {
+        eprintln!(
+            "left out {} of {all} clips, which have under {window} frames",
+            all - videos.len()
+        );
+    }
+    let sampler = WindowSampler::new(videos, window, seed)?;
+    Ok(Training::on_sequences(
+        recipe,
+        move |step, index| sampler.sample(step, index).1,
+        seed,
+        device,
+    )?)
+}
+
+/// The flags that choose percepts.
+#[derive(Args)]
+#[command(next_help_heading = "Percepts")]
+pub struct PerceptFlags {
+    /// What an LSTM reads in place of pixels: resnet18, resnet50, a ResNet's .safetensors file,
+    /// arrays for your own [time, width] ones, or none
+    #[arg(long, value_name = "NAME|FILE")]
+    pub percepts: Option<String>,
+    /// Where extracted percepts are kept
+    #[arg(long, value_name = "DIR", default_value = "runs/percepts")]
+    pub cache: PathBuf,
+}
+
+impl PerceptFlags {
+    /// The percepts that were asked for, if any.
+    pub fn input(&self) -> Result<Option<Input>> {
+        Ok(match self.percepts.as_deref() {
+            None | Some("none") => None,
+            Some("arrays") => Some(Input::Features),
+            // A classifier keeps the path, and may be used from another folder.
+            Some(file) if Path::new(file).is_file() => {
+                Some(Input::Percepts(std::path::absolute(file)?.to_string_lossy().into()))
+            }
+            Some(name) => Some(Input::Percepts(name.into())),
+        })
+    }
+}
+
+/// Reads `clips`, whose frames must come to one shape.
+pub fn read_videos<'a>(
+    reader: &Reader,
+    clips: impl ExactSizeIterator<Item = &'a Clip>,
+) -> Result<Vec<Sequence>> {
+    let mut first = None;
+    let read = |clip: &'a Clip| {
+        let video = reader.read(clip)?;
+        let (other, shape) = first.get_or_insert((clip, video.shape()));
+        ensure!(
+            video.shape() == *shape,
+            "{clip} has frames of {:?}, but {other} has {shape:?}",
+            video.shape()
+        );
+        Ok(video)
+    };
+    clips.progress().map(read).collect()
+}
