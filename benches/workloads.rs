@@ -83,10 +83,7 @@ fn digits(batch: usize, seed: u64) -> Tensor {
 }
 
 fn composite(units: usize) -> (LstmArchitecture, EncoderDecoder, VarMap) {
-    let lstm = EncoderDecoderConfig::composite(EncoderConfig {
-        patch: 1,
-        cells: LstmConfig::pytorch(&[units]),
-    });
+    let lstm = EncoderDecoderConfig::composite(EncoderConfig::new(LstmConfig::pytorch(&[units])));
     let (frames, vars) = (FrameFormat::new(&[1, 64, 64]), VarMap::new());
     let vb = seeded_var_builder(&vars, 0, DType::F32, &Device::Cpu);
     let model = EncoderDecoder::new(frames.clone(), lstm.clone(), vb).unwrap();

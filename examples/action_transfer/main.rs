@@ -170,7 +170,7 @@ fn pretraining(
         recipe = LstmRecipe::named(if cell == Cell::Conv { "conv-lstm" } else { "composite" })?;
         (recipe.lstm.reconstruction, recipe.lstm.future) =
             (decoders.reconstruction, decoders.future);
-        recipe.first_context = None;
+        (recipe.context_ramp, recipe.horizon_ramp) = (None, None);
         if cell == Cell::Conv {
             recipe = recipe.with_units(&[48]);
         }

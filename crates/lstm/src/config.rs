@@ -62,24 +62,36 @@ pub struct EncoderConfig {
     /// The side of the squares of pixels that become one place of convolutional cells. Dense cells
     /// read the whole frame, and need 1.
     pub patch: usize,
+    /// The length of a typical input to the cells at one place. Inputs are scaled to it, by their
+    /// format's spread. Without one, they are only divided by the spread.
+    pub input_norm: Option<f64>,
     /// The cells. Decoders have the same.
     pub cells: LstmConfig,
 }
 
 impl EncoderConfig {
+    /// These cells, on single pixels or whole frames, with no scaling of their own.
+    pub fn new(cells: LstmConfig) -> Self {
+        Self { patch: 1, input_norm: None, cells }
+    }
+
     /// [`LstmConfig::dense`] cells.
     pub fn dense(units: &[usize]) -> Self {
-        Self { patch: 1, cells: LstmConfig::dense(units) }
+        Self::new(LstmConfig::dense(units))
     }
 
     /// [`LstmConfig::convolutional`] cells with 3x3 kernels.
     pub fn convolutional(channels: &[usize], patch: usize) -> Self {
-        Self { patch, cells: LstmConfig::convolutional(channels, 3) }
+        Self { patch, ..Self::new(LstmConfig::convolutional(channels, 3)) }
     }
 
     /// Checks every size that does not depend on the frames.
     pub fn validate(&self) -> Result<()> {
         within("patch", self.patch, MAX_PATCH)?;
+        require(
+            self.input_norm.is_none_or(|norm| norm > 0.0 && norm.is_finite()),
+            "input_norm must be above 0",
+        )?;
         require(
             self.patch == 1 || self.cells.kernel.is_some(),
             "dense cells read the whole frame, so their patch must be 1",

@@ -60,6 +60,7 @@ impl FrameFormat {
 pub(crate) struct Frames {
     pub format: FrameFormat,
     patch: Option<usize>,
+    input_norm: Option<f64>,
 }
 
 impl Frames {
@@ -83,7 +84,7 @@ impl Frames {
             spread > 0.0 && spread.is_normal() && (centre + mean).is_finite(),
             "the frames' centre, spread and mean must be finite, and the spread above 0",
         )?;
-        Ok(Self { format, patch })
+        Ok(Self { format, patch, input_norm: encoder.and_then(|encoder| encoder.input_norm) })
     }
 
     /// How many values the cells read at each place.
@@ -130,7 +131,8 @@ impl Frames {
         };
         // Subtracting first keeps the centre at exactly zero.
         let inputs = affine(&inputs, 1.0, -self.format.centre)?;
-        Ok(affine(&inputs, self.format.spread.recip(), 0.0)?)
+        let gain = self.input_norm.map_or(1.0, |norm| norm / (self.width() as f64).sqrt());
+        Ok(affine(&inputs, gain as f32 / self.format.spread, 0.0)?)
     }
 
     /// `[batch, time, ..]` values with their units last, as frames.

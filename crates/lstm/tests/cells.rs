@@ -188,6 +188,30 @@ fn a_sequence_can_be_read_in_pieces() -> candle_core::Result<()> {
 }
 
 #[test]
+fn one_sequence_through_wide_fixed_weights_gives_what_it_gives_in_a_batch()
+-> candle_core::Result<()> {
+    let (units, inputs) = (1088, random((2, 5, 3), 6));
+    let shapes: [&[usize]; 5] =
+        [&[4 * units, 3], &[4 * units, units], &[4 * units], &[4 * units], &[3, units]];
+    let weights = (0..)
+        .zip(NAMES)
+        .map(|(index, name)| (name.into(), uniform(shapes[index], -0.1, 0.1, index as u64)));
+    let lstm =
+        Frozen::new(weights, &Device::Cpu, |vb| Lstm::new(3, LstmConfig::dense(&[units]), vb))?;
+    let (both, last) = lstm.forward(&inputs, None)?;
+    let (first, state) = lstm.forward(&inputs.i((..1, ..2))?, None)?;
+    let (second, state) = lstm.forward(&inputs.i((..1, 2..))?, Some(&state))?;
+    assert_close(
+        "outputs",
+        &values(&Tensor::cat(&[first, second], 1)?),
+        &values(&both.i(0)?),
+        2e-6,
+    );
+    assert_close("cells", &values(&state.cell[0]), &values(&last.cell[0].i(0)?), 2e-6);
+    Ok(())
+}
+
+#[test]
 fn mistakes_are_named() -> candle_core::Result<()> {
     let build = |inputs, config| {
         Lstm::new(inputs, config, seeded_var_builder(&VarMap::new(), 0, DType::F32, &Device::Cpu))

@@ -88,10 +88,8 @@ fn wide_and_long_stacks_match() -> candle_core::Result<()> {
 #[test]
 fn a_composite_model_matches() -> candle_core::Result<()> {
     let case = &References::Small.cases("encoder_decoder")["composite"];
-    let (vars, encoder) = (
-        variables(case, DType::F32),
-        EncoderConfig { patch: 1, cells: LstmConfig::pytorch(&[5, 5]) },
-    );
+    let (vars, encoder) =
+        (variables(case, DType::F32), EncoderConfig::new(LstmConfig::pytorch(&[5, 5])));
     let config = EncoderDecoderConfig {
         future: Some(Conditioning::Conditioned),
         ..EncoderDecoderConfig::composite(encoder)

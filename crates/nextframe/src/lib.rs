@@ -47,7 +47,7 @@ pub use percepts::Percepts;
 pub use predictor::{Predictor, rollout};
 pub use recipe::Recipe;
 pub use srivastava::{
-    FrameLoss, Input, LstmArchitecture, LstmRecipe, Reader, Recogniser, Start, Tuning,
+    FrameLoss, Input, LstmArchitecture, LstmRecipe, Ramp, Reader, Recogniser, Start, Tuning,
 };
 pub use training::Training;
 

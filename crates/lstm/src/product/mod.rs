@@ -7,10 +7,10 @@
 mod dense;
 mod panels;
 mod sparse;
+mod transpose;
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use nextframe_kernels::cpu::{self, Matrix, Scratch};
 use rten_simd::SimdOp;
@@ -18,13 +18,17 @@ use rten_simd::SimdOp;
 use dense::{DenseBlock, TILE_ROWS};
 use panels::Panels;
 use sparse::SparseBlock;
+use transpose::SIDE;
 
 /// The product's columns in one panel of the right side: a cache line.
 const PANEL: usize = 16;
 /// The panels that the widest kernel reads at once.
 const GROUP: usize = 4;
-/// The most rows and columns in a task's block of the product.
-const BLOCK: [usize; 2] = [16 * TILE_ROWS, 4 * GROUP * PANEL];
+pub(crate) const COLUMN_GROUP: usize = GROUP * PANEL;
+/// The most rows and columns in a task's block of the product. The sparse kernel uses each weight
+/// for few of its rows, so it takes more of them.
+const DENSE_BLOCK: [usize; 2] = [16 * TILE_ROWS, 4 * COLUMN_GROUP];
+const SPARSE_BLOCK: [usize; 2] = [80 * TILE_ROWS, COLUMN_GROUP];
 /// With fewer multiply-adds than this, waking another thread costs more than it saves.
 const TASK_WORK: usize = 1 << 17;
 
@@ -32,19 +36,35 @@ const TASK_WORK: usize = 1 << 17;
 pub(crate) struct Packed {
     panels: Panels<PANEL>,
     columns: usize,
-    /// Each product starts where the last one ended, since those panels are still in the cache.
-    backwards: AtomicBool,
 }
 
 impl Packed {
     pub fn new(right: Matrix) -> Self {
         let (panels, columns) = (Panels::new(right, GROUP), right.shape()[0]);
-        Self { panels, columns, backwards: AtomicBool::new(false) }
+        Self { panels, columns }
     }
 
     /// The row-major product, with any `bias` added to each row.
     pub fn multiply(&self, left: Matrix, bias: Option<&[f32]>) -> Vec<f32> {
         self.product(left, sparse::is_faster(left), bias, false)
+    }
+
+    /// Two rows' products in some `columns`, which are whole groups. Each row is zero outside its range.
+    pub fn multiply_parts(
+        &self,
+        rows: [(&[f32], Range<usize>); 2],
+        columns: &[Range<usize>],
+    ) -> [Vec<f32>; 2] {
+        let left = &rows.map(|(values, part)| part.map(|k| (k as u32, values[k])).collect());
+        let groups =
+            cpu::map(columns.iter().flat_map(|part| part.clone().step_by(COLUMN_GROUP)), |first| {
+                let (mut sums, panels) =
+                    ([[0.0; COLUMN_GROUP]; 2], first / PANEL..first / PANEL + GROUP);
+                SparseBlock { left, right: &self.panels, panels, sums: sums.as_flattened_mut() }
+                    .dispatch();
+                sums
+            });
+        [0, 1].map(|row| groups.iter().flat_map(|sums| sums[row]).collect())
     }
 
     fn product(
@@ -57,9 +77,8 @@ impl Packed {
         let ([rows, depth], right) = (left.shape(), &self.panels);
         assert_eq!(depth, right.depth());
         let shape = [rows, self.columns];
-        let block = block_shape(shape, depth);
-        let backwards = self.backwards.fetch_not(Ordering::Relaxed);
-        let plan = Plan { shape, block, bias, transpose, backwards };
+        let block = block_shape(shape, depth, if sparse { SPARSE_BLOCK } else { DENSE_BLOCK });
+        let plan = Plan { shape, block, bias, transpose };
         if sparse {
             let left = sparse::rows(left);
             plan.run(|rows, panels, sums| {
@@ -83,13 +102,13 @@ pub(crate) fn weight_gradient(inputs: Matrix, gradient: Matrix) -> Vec<f32> {
 }
 
 /// Even blocks, narrow enough to give every thread some if the work repays that.
-fn block_shape([rows, columns]: [usize; 2], depth: usize) -> [usize; 2] {
-    let down = rows.div_ceil(BLOCK[0]);
+fn block_shape([rows, columns]: [usize; 2], depth: usize, most: [usize; 2]) -> [usize; 2] {
+    let down = rows.div_ceil(most[0]);
     let tasks = (rows * columns * depth / TASK_WORK).clamp(1, 2 * cpu::threads());
-    let across = columns.div_ceil(BLOCK[1]).max(tasks.div_ceil(down));
+    let across = columns.div_ceil(most[1]).max(tasks.div_ceil(down));
     [
         rows.div_ceil(down).next_multiple_of(TILE_ROWS),
-        columns.div_ceil(across).next_multiple_of(GROUP * PANEL),
+        columns.div_ceil(across).next_multiple_of(COLUMN_GROUP),
     ]
 }
 
@@ -99,7 +118,6 @@ struct Plan<'a> {
     block: [usize; 2],
     bias: Option<&'a [f32]>,
     transpose: bool,
-    backwards: bool,
 }
 
 /// A block's place in the product, and its pieces of the output's rows.
@@ -110,12 +128,9 @@ impl Plan<'_> {
     fn run(&self, sum: impl Fn(Range<usize>, Range<usize>, &mut [f32]) + Sync) -> Vec<f32> {
         let len = self.shape[0] * self.shape[1];
         let mut product = Vec::with_capacity(len);
-        let mut tasks = self.tasks(&mut product.spare_capacity_mut()[..len]);
-        if self.backwards {
-            tasks.reverse();
-        }
+        let tasks = self.tasks(&mut product.spare_capacity_mut()[..len]);
         cpu::map(tasks, |([rows, columns], pieces)| {
-            let width = columns.len().next_multiple_of(GROUP * PANEL);
+            let width = columns.len().next_multiple_of(COLUMN_GROUP);
             let mut sums = Scratch::new(rows.len() * width);
             sum(rows, columns.start / PANEL..(columns.start + width) / PANEL, &mut sums);
             cpu::vectorized(
@@ -158,20 +173,31 @@ impl Plan<'_> {
         sums: &mut [f32],
         width: usize,
         columns: Range<usize>,
-        pieces: Vec<&mut [MaybeUninit<f32>]>,
+        mut pieces: Vec<&mut [MaybeUninit<f32>]>,
     ) {
         if let Some(bias) = self.bias {
             for row in sums.chunks_mut(width) {
                 row.iter_mut().zip(&bias[columns.clone()]).for_each(|(sum, bias)| *sum += bias);
             }
         }
-        for (index, piece) in pieces.into_iter().enumerate() {
-            if self.transpose {
-                for (row, value) in piece.iter_mut().enumerate() {
-                    value.write(sums[row * width + index]);
+        if !self.transpose {
+            for (piece, row) in pieces.into_iter().zip(sums.chunks(width)) {
+                piece.write_copy_of_slice(&row[..piece.len()]);
+            }
+            return;
+        }
+        let (mut square, whole) = ([[0.0; SIDE]; SIDE], sums.len() / width / SIDE * SIDE);
+        for (left, pieces) in (0..).step_by(SIDE).zip(pieces.chunks_mut(SIDE)) {
+            for top in (0..whole).step_by(SIDE) {
+                transpose::columns(&sums[top * width + left..], width, &mut square);
+                for (piece, column) in pieces.iter_mut().zip(&square) {
+                    piece[top..top + SIDE].write_copy_of_slice(column);
                 }
-            } else {
-                piece.write_copy_of_slice(&sums[index * width..][..piece.len()]);
+            }
+            for (column, piece) in (left..).zip(pieces) {
+                for (row, value) in piece.iter_mut().enumerate().skip(whole) {
+                    value.write(sums[row * width + column]);
+                }
             }
         }
     }
@@ -190,7 +216,7 @@ mod tests {
         #[test]
         fn products_match_loops(
             rows in prop_oneof![1usize..8, 90usize..210],
-            depth in prop_oneof![1usize..9, 250usize..530],
+            depth in prop_oneof![1usize..9, 250usize..1100],
             columns in prop_oneof![1usize..70, 250usize..330],
             threshold in prop_oneof![Just(0.0), Just(0.95)],
         ) {
@@ -212,7 +238,6 @@ mod tests {
             let packed = Packed::new(weights);
             for (name, got, expected) in [
                 ("outputs", packed.multiply(inputs, Some(&bias)), &outputs),
-                ("outputs, backwards", packed.multiply(inputs, Some(&bias)), &outputs),
                 ("to inputs", Packed::new(weights.transposed()).multiply(slopes, None), &to_inputs),
                 ("to weights", weight_gradient(inputs, slopes), &to_weights),
             ] {

@@ -2,6 +2,8 @@
 
 use nextframe_kernels::cpu::{self, Matrix, Scratch};
 
+use super::transpose::{self, SIDE};
+
 /// The depth that is worked on at once, so that a panel's part stays in the first cache.
 pub(super) const DEPTH_BLOCK: usize = 256;
 
@@ -70,15 +72,11 @@ fn fill<const WIDTH: usize>(matrix: Matrix, [top, left]: [usize; 2], part: &mut 
             line.copy_from_slice(&values[start + k * step..][..WIDTH]);
         }
     } else {
-        // Whole cache lines are read at once, since these rows may all fall in one set.
-        let (squares, rest) = part.as_chunks_mut::<16>();
+        let (squares, rest) = part.as_chunks_mut::<SIDE>();
         for (index, square) in squares.iter_mut().enumerate() {
-            for row in 0..WIDTH {
-                let source = &values[start + row * row_stride + 16 * index..][..16];
-                square.iter_mut().zip(source).for_each(|(line, value)| line[row] = *value);
-            }
+            transpose::columns(&values[start + SIDE * index..], row_stride, square);
         }
-        for (k, line) in (16 * squares.len()..).zip(rest) {
+        for (k, line) in (SIDE * squares.len()..).zip(rest) {
             *line = std::array::from_fn(|row| values[start + row * row_stride + k]);
         }
     }

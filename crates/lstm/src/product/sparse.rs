@@ -12,36 +12,39 @@ use super::{GROUP, PANEL};
 /// This kernel wins where at most one value in this many is not zero.
 const SPARSITY: usize = 6;
 
+/// The depth that is worked on at once. Many rows keep its weights in the second cache. One or two
+/// wait on main memory, and keep them in the first.
+const DEPTH_BLOCK: usize = 1024;
+const STREAMING_BLOCK: usize = 32;
+/// How far ahead of the weights in use the next are fetched.
+const AHEAD: usize = 24;
+
 /// The places and values in a row that are not zero.
 pub(super) type Row = Vec<(u32, f32)>;
 
 /// A single row has no tile to share its weights with, so it is faster here too.
 pub(super) fn is_faster(left: Matrix) -> bool {
-    let [rows, depth] = left.shape();
-    let (mut count, most) = (0, rows * depth / SPARSITY);
-    // A sample is enough, as both kernels are right on any input.
-    rows == 1
-        || left.values().iter().step_by(13).all(|&value| {
-            count += 13 * usize::from(value != 0.0);
-            count <= most
-        })
+    // A sample is enough, as both kernels are right on any input. An odd step crosses every column.
+    let sample = left.values().iter().step_by((left.values().len() / 1000) | 1);
+    left.shape()[0] == 1
+        || sample.clone().filter(|value| **value != 0.0).count() * SPARSITY <= sample.len()
 }
 
 pub(super) fn rows(left: Matrix) -> Vec<Row> {
     let ([rows, depth], [row_stride, step], values) = (left.shape(), left.strides(), left.values());
     let scan = |band: Range<usize>| {
-        let mut rows = vec![Row::new(); band.len()];
         if step == 1 {
-            for (index, row) in band.zip(&mut rows) {
-                let values = values[index * row_stride..][..depth].iter().copied();
-                row.extend((0..).zip(values).filter(|(_, value)| *value != 0.0));
-            }
-        } else {
-            for k in 0..depth {
-                let values = values[k * step..][band.clone()].iter().copied();
-                for (row, value) in rows.iter_mut().zip(values).filter(|(_, value)| *value != 0.0) {
-                    row.push((k as u32, value));
-                }
+            let row =
+                |index: usize| (0..).zip(values[index * row_stride..][..depth].iter().copied());
+            return band
+                .map(|index| row(index).filter(|(_, value)| *value != 0.0).collect())
+                .collect();
+        }
+        let mut rows = vec![Row::new(); band.len()];
+        for k in 0..depth {
+            let values = values[k * step..][band.clone()].iter().copied();
+            for (row, value) in rows.iter_mut().zip(values).filter(|(_, value)| *value != 0.0) {
+                row.push((k as u32, value));
             }
         }
         rows
@@ -77,22 +80,37 @@ impl SparseBlock<'_> {
     fn run<I: Isa, const VECTORS: usize>(self, isa: I) {
         let (Self { left, right, panels, sums }, ops) = (self, isa.f32());
         let (lanes, width) = (ops.len(), panels.len() * PANEL);
+        let is_streaming = left.len() <= 2;
+        let step = if is_streaming { STREAMING_BLOCK } else { DEPTH_BLOCK };
+        sums.fill(0.0);
         for first in panels.clone().step_by(GROUP) {
             let group: [_; GROUP] = std::array::from_fn(|index| right.panel(first + index));
-            for (row, sums) in left.iter().zip(sums.chunks_mut(width)) {
-                let mut totals = [[ops.zero(); VECTORS]; GROUP];
-                for &(k, value) in row {
-                    let value = ops.splat(value);
-                    for (panel, totals) in group.iter().zip(&mut totals) {
-                        for (vector, total) in totals.iter_mut().enumerate() {
-                            let factor = ops.load(&panel[k as usize][vector * lanes..]);
-                            *total = ops.mul_add(value, factor, *total);
+            let mut unread: Vec<_> = left.iter().map(Vec::as_slice).collect();
+            for part in cpu::ranges(right.depth(), step) {
+                for (unread, sums) in unread.iter_mut().zip(sums.chunks_mut(width)) {
+                    let mut totals = [[ops.zero(); VECTORS]; GROUP];
+                    while let [(k, value), rest @ ..] = unread
+                        && (*k as usize) < part.end
+                    {
+                        let (k, value) = (*k as usize, ops.splat(*value));
+                        for (panel, totals) in group.iter().zip(&mut totals) {
+                            if is_streaming {
+                                ops.prefetch(panel.as_ptr().wrapping_add(k + AHEAD).cast());
+                            }
+                            for (vector, total) in totals.iter_mut().enumerate() {
+                                *total = ops.mul_add(
+                                    value,
+                                    ops.load(&panel[k][vector * lanes..]),
+                                    *total,
+                                );
+                            }
                         }
+                        *unread = rest;
                     }
-                }
-                let sums = &mut sums[(first - panels.start) * PANEL..][..GROUP * PANEL];
-                for (sums, total) in sums.chunks_exact_mut(lanes).zip(totals.as_flattened()) {
-                    ops.store(*total, sums);
+                    let sums = &mut sums[(first - panels.start) * PANEL..][..GROUP * PANEL];
+                    for (sums, total) in sums.chunks_exact_mut(lanes).zip(totals.as_flattened()) {
+                        ops.store(ops.add(ops.load(sums), *total), sums);
+                    }
                 }
             }
         }

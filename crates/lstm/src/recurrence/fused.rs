@@ -4,10 +4,10 @@ use candle_core::Tensor;
 use nextframe_kernels::cpu::{self, Scratch};
 use rten_simd::SimdOp;
 
-use super::Sizes;
 use super::gates::{Backward, Forward};
+use super::{Sizes, sweep};
 use crate::Result;
-use crate::connection::{Connection, gradient_of};
+use crate::connection::{Connection, Map, gradient_of};
 
 /// About how many cells make a task.
 const TASK_CELLS: usize = 1 << 12;
@@ -54,7 +54,15 @@ fn forward(
     let (map, task_len) =
         (recurrent.forward_map(&sizes.state)?, TASK_CELLS.next_multiple_of(units));
     let mut saved = Saved { sizes, gates: Vec::new(), cells: Vec::new() };
-    for step in 0..steps {
+    let mut remaining = 0..steps;
+    if let Map::Dense { weights, .. } = &map
+        && !is_tracked
+        && sweep::suits(&saved.sizes.state, steps)
+    {
+        sweep::run(weights, peepholes, drive, &mut output[..(steps + 1) * len], &mut cells);
+        remaining = 0..0;
+    }
+    for step in remaining {
         let (hidden_before, hidden) = output[step * len..][..2 * len].split_at_mut(len);
         let mut gates =
             if has_state || step > 0 { map.apply(hidden_before) } else { zeros(4 * len) };

@@ -7,6 +7,7 @@
 mod fused;
 mod gates;
 mod plain;
+mod sweep;
 
 use candle_core::Tensor;
 use nextframe_kernels::cpu;

@@ -13,7 +13,7 @@ use nextframe_lstm::{EncoderDecoder, EncoderDecoderConfig, FrameFormat};
 use serde::{Deserialize, Serialize};
 
 pub use input::{Input, Reader};
-pub use recipe::{FrameLoss, LstmRecipe};
+pub use recipe::{FrameLoss, LstmRecipe, Ramp};
 pub use recogniser::Recogniser;
 pub(crate) use training::Run;
 pub use tuning::{Start, Tuning};

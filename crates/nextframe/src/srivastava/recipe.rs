@@ -16,21 +16,46 @@ pub struct LstmRecipe {
     pub frames_in: usize,
     /// The frames that a future decoder predicts.
     pub frames_out: usize,
-    /// The frames that the encoder reads at the start of a run, where they cost more than they teach.
-    /// It reads more as the run goes on, and all `frames_in` by the end.
-    pub first_context: Option<usize>,
     /// The loss of each decoder. The two are added.
     pub loss: FrameLoss,
     /// The optimiser.
     pub optimizer: Method,
     /// The network. Training takes the frames' shape and scale from the data.
     pub lstm: EncoderDecoderConfig,
+    /// How the encoder's frames grow to `frames_in` in training. Without it, they start there.
+    pub context_ramp: Option<Ramp>,
+    /// The like for `frames_out`.
+    pub horizon_ramp: Option<Ramp>,
     /// The learning rate.
     pub learning_rate: Schedule,
     /// Weight decay and clipping.
     pub restraints: Restraints,
     /// How patches are drawn from footage.
     pub sampling: Sampling,
+}
+
+/// A number of frames that grows during a run. Short sequences cost less, and teach motion sooner.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ramp {
+    /// The frames at the start of the run.
+    pub first: usize,
+    /// The shares of the run between which they grow evenly to their full number.
+    pub between: [f64; 2],
+}
+
+impl Ramp {
+    /// The frames, out of `full`, when this `fraction` of the run is done.
+    fn frames(self, full: usize, fraction: f64) -> usize {
+        let (first, [from, to]) = (self.first.min(full), self.between);
+        let growth = ((fraction - from) / (to - from)).clamp(0.0, 1.0);
+        first + (growth * (full - first) as f64).ceil() as usize
+    }
+
+    fn is_valid(self) -> bool {
+        let [from, to] = self.between;
+        self.first > 0 && 0.0 <= from && from < to && to <= 1.0
+    }
 }
 
 /// A decoder's loss: summed over each frame, and averaged over the frames and the batch.
@@ -67,7 +92,8 @@ impl LstmRecipe {
             batch,
             frames_in: 10,
             frames_out: 10,
-            first_context: (name == "conv-lstm").then_some(3),
+            context_ramp: Some(Ramp { first: 3, between: [0.7, 0.95] }),
+            horizon_ramp: Some(Ramp { first: 3, between: [0.2, 0.8] }),
             loss: FrameLoss::CrossEntropy,
             optimizer: Method::Adam,
             lstm: EncoderDecoderConfig {
@@ -91,21 +117,14 @@ impl LstmRecipe {
     /// steps and weight decay. Convolutional cells get Shi et al.'s layers instead.
     #[must_use]
     pub fn paper_size(mut self) -> Self {
-        (self.lstm.encoder, self.batch) = match self.lstm.encoder.cells.kernel {
-            Some(_) => (
-                EncoderConfig { patch: 4, cells: LstmConfig::convolutional(&[128, 64, 64], 5) },
-                16,
-            ),
-            None => (
-                EncoderConfig {
-                    patch: 1,
-                    cells: LstmConfig { forget_bias: 5.0, ..LstmConfig::dense(&[2048]) },
-                },
-                128,
-            ),
+        let encoder = &mut self.lstm.encoder;
+        (encoder.cells, encoder.patch, self.batch) = match encoder.cells.kernel {
+            Some(_) => (LstmConfig::convolutional(&[128, 64, 64], 5), 4, 16),
+            None => (LstmConfig { forget_bias: 5.0, ..LstmConfig::dense(&[2048]) }, 1, 128),
         };
         Self {
-            first_context: None,
+            context_ramp: None,
+            horizon_ramp: None,
             optimizer: Method::Rmsprop,
             learning_rate: Schedule::constant(1e-3),
             restraints: Restraints { max_norm: None, weight_decay: 1e-4, max_step: Some(1e-3) },
@@ -139,7 +158,7 @@ impl LstmRecipe {
         let LstmArchitecture { frames_in, frames_out, lstm, .. } = model;
         let mut recipe = self.with_units(&lstm.encoder.cells.units);
         recipe = if lstm.output == Output::Linear { recipe.linear() } else { recipe };
-        Self { frames_in, frames_out, lstm, first_context: None, ..recipe }
+        Self { frames_in, frames_out, lstm, context_ramp: None, horizon_ramp: None, ..recipe }
     }
 
     /// The recipe with another optimiser, at a rate that suits it.
@@ -161,11 +180,10 @@ impl LstmRecipe {
         }
     }
 
-    /// The frames that the encoder reads when this `fraction` of a run is done.
-    pub(crate) fn context_at(&self, fraction: f64) -> usize {
-        let first = self.first_context.unwrap_or(self.frames_in).min(self.frames_in);
-        let growth = ((fraction - 0.7) / 0.25).clamp(0.0, 1.0);
-        first + (growth * (self.frames_in - first) as f64).ceil() as usize
+    /// The frames of context and of future when this `fraction` of a run is done.
+    pub(crate) fn frames_at(&self, fraction: f64) -> [usize; 2] {
+        [(self.context_ramp, self.frames_in), (self.horizon_ramp, self.window() - self.frames_in)]
+            .map(|(ramp, full)| ramp.map_or(full, |ramp| ramp.frames(full, fraction)))
     }
 
     pub(crate) fn check(&self) -> std::result::Result<(), Problem> {
@@ -175,8 +193,10 @@ impl LstmRecipe {
         self.learning_rate.validate()?;
         self.restraints.validate()?;
         self.sampling.validate()?;
-        if self.first_context == Some(0) {
-            return Err("first_context must be at least 1".into());
+        if !self.context_ramp.into_iter().chain(self.horizon_ramp).all(Ramp::is_valid) {
+            return Err(
+                "a ramp needs a first of at least 1, and two rising shares in [0, 1]".into()
+            );
         }
         if (self.loss, self.lstm.output) == (FrameLoss::CrossEntropy, Output::Linear) {
             return Err("cross-entropy needs a logistic output".into());

@@ -125,9 +125,9 @@ impl Run {
         let (recipe, window) = (&self.recipe, self.recipe.window());
         let frames =
             draw(&self.sample, self.steps + progress.steps, recipe.batch, window, &self.device)?;
-        let context = recipe.context_at(progress.fraction);
+        let [context, horizon] = recipe.frames_at(progress.fraction);
         let past = frames.narrow(1, recipe.frames_in - context, context)?;
-        let truth = frames.narrow(1, recipe.frames_in, window - recipe.frames_in)?;
+        let truth = frames.narrow(1, recipe.frames_in, horizon)?;
         let Decoded { reconstruction, future } = self.network.live.forward(&past, &truth)?;
         let (mut losses, mut terms) = (Vec::new(), Vec::new());
         for (name, decoded, target) in
