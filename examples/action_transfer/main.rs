@@ -74,7 +74,7 @@ struct Args {
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     seeds: u16,
     /// The learning rates that each classifier chooses among
-    #[arg(long, value_name = "RATE", num_args = 1.., default_values_t = [1e-3, 4e-3, 1.6e-2])]
+    #[arg(long, value_name = "RATE", num_args = 1.., default_values_t = [4e-4, 2e-3, 1e-2])]
     rates: Vec<f64>,
     /// The fewest steps that a classifier trains for
     #[arg(long, value_name = "N", default_value_t = Tuning::default().least_steps, value_parser = clap::value_parser!(u64).range(1..))]
@@ -170,10 +170,8 @@ fn pretraining(
         recipe = LstmRecipe::named(if cell == Cell::Conv { "conv-lstm" } else { "composite" })?;
         (recipe.lstm.reconstruction, recipe.lstm.future) =
             (decoders.reconstruction, decoders.future);
-        (recipe.context_ramp, recipe.horizon_ramp) = (None, None);
-        if cell == Cell::Conv {
-            recipe = recipe.with_units(&[48]);
-        }
+        // The curve trains over a hundred classifiers, so the encoder is small.
+        recipe = recipe.with_units(&[if cell == Cell::Conv { 48 } else { 256 }]);
         recipe = if is_pixels { recipe } else { recipe.linear() };
         if let Unlabelled::Videos(videos) = unlabelled {
             // The paper's 16 and 13, or their like in clips that are mostly shorter.

@@ -84,17 +84,18 @@ impl LstmRecipe {
             "composite-conditional" => (free, conditioned),
             _ => return Err(invalid(name, format!("choose one of {}", Self::NAMES.join(", ")))),
         };
-        let (encoder, batch, rate) = match name {
-            "conv-lstm" => (EncoderConfig::convolutional(&[96], 8), 8, 4e-3),
-            _ => (EncoderConfig::dense(&[512]), 32, 2e-3),
+        let (encoder, input_norm, batch, rate) = match name {
+            "conv-lstm" => (EncoderConfig::convolutional(&[80, 80], 8), 3.0, 8, 2.5e-3),
+            _ => (EncoderConfig::dense(&[256, 256]), 0.7, 48, 3.5e-3),
         };
+        let encoder = EncoderConfig { input_norm: Some(input_norm), ..encoder };
         Ok(Self {
             batch,
             frames_in: 10,
             frames_out: 10,
             context_ramp: Some(Ramp { first: 3, between: [0.7, 0.95] }),
-            horizon_ramp: Some(Ramp { first: 3, between: [0.2, 0.8] }),
-            loss: FrameLoss::CrossEntropy,
+            horizon_ramp: Some(Ramp { first: 3, between: [0.1, 0.7] }),
+            loss: FrameLoss::SquaredError,
             optimizer: Method::Adam,
             lstm: EncoderDecoderConfig {
                 reconstruction,
@@ -113,8 +114,10 @@ impl LstmRecipe {
         self.frames_in.saturating_add(self.lstm.future.map_or(0, |_| self.frames_out))
     }
 
-    /// The recipe as published: one layer of 2,048 units, a batch of 128, and RMSProp with clipped
-    /// steps and weight decay. Convolutional cells get Shi et al.'s layers instead.
+    /// The recipe as published: one layer of 2,048 units, a batch of 128, RMSProp with clipped
+    /// steps and weight decay, and cross-entropy for a logistic output.
+    ///
+    /// Convolutional cells get Shi et al.'s layers instead.
     #[must_use]
     pub fn paper_size(mut self) -> Self {
         let encoder = &mut self.lstm.encoder;
@@ -123,6 +126,11 @@ impl LstmRecipe {
             None => (LstmConfig { forget_bias: 5.0, ..LstmConfig::dense(&[2048]) }, 1, 128),
         };
         Self {
+            loss: if self.lstm.output == Output::Logistic {
+                FrameLoss::CrossEntropy
+            } else {
+                self.loss
+            },
             context_ramp: None,
             horizon_ramp: None,
             optimizer: Method::Rmsprop,

@@ -30,9 +30,9 @@ pub struct Tuning {
     pub learning_rate: f64,
     /// The blocks in each step, if there are as many videos. The default is 16.
     pub batch: usize,
-    /// How often each video is drawn, on average. The default is 10.
+    /// How often each video is drawn, on average. The default is 20.
     pub epochs: u64,
-    /// The fewest steps, however few the videos. The default is 100.
+    /// The fewest steps, however few the videos. The default is 60.
     pub least_steps: u64,
     /// The share of each layer's outputs that is dropped. The default is 0.2.
     pub dropout: f64,
@@ -42,7 +42,7 @@ pub struct Tuning {
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { learning_rate: 1e-3, batch: 16, epochs: 10, least_steps: 100, dropout: 0.2, seed: 0 }
+        Self { learning_rate: 1e-3, batch: 16, epochs: 20, least_steps: 60, dropout: 0.2, seed: 0 }
     }
 }
 
