@@ -87,7 +87,7 @@ fn composite(units: usize) -> (LstmArchitecture, EncoderDecoder, VarMap) {
     let (frames, vars) = (FrameFormat::new(&[1, 64, 64]), VarMap::new());
     let vb = seeded_var_builder(&vars, 0, DType::F32, &Device::Cpu);
     let model = EncoderDecoder::new(frames.clone(), lstm.clone(), vb).unwrap();
-    (LstmArchitecture { frames_in: 10, frames_out: 10, frames, lstm }, model, vars)
+    (LstmArchitecture { frames_in: 10, frames_out: 10, frames, percepts: None, lstm }, model, vars)
 }
 
 fn lstm_train(units: usize, batch: usize) -> impl FnMut() {

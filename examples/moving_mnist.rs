@@ -77,8 +77,8 @@ fn main() -> ExitCode {
         let mut training = training_on_digits(recipe, clips, args.seed, device)?;
         // Every run is scored on the same clips, whatever its seed.
         let unseen = MovingMnist::new(unseen, args.digits, Motion::STANDARD, u64::MAX)?;
-        let (count, test_clip) = test_clips(&args, unseen, frames)?;
-        test_clip(0)?;
+        // Finds a faulty --test before the run, without holding it in memory throughout.
+        test_clips(&args, unseen.clone(), frames)?.1(0)?;
 
         let end = train_into(
             &mut training,
@@ -86,6 +86,7 @@ fn main() -> ExitCode {
             &out,
         )?;
         let model = training.model()?;
+        let (count, test_clip) = test_clips(&args, unseen, frames)?;
         let mut scores = [Scorer::new(), Scorer::new()];
         for first in (0..count).step_by(BATCH) {
             let clips = (first..count.min(first + BATCH))
@@ -238,9 +239,14 @@ fn draw([past, future]: &[Part; 2], out: &Path) -> Result<()> {
             cells.push((name, frames.get(clip)?.to_device(&Device::Cpu)?));
         }
     }
+    let length = past.truth.dim(1)?.max(future.truth.dim(1)?);
     let strip = |frames: &Tensor| -> Result<Tensor> {
-        let spaced = (1.0 - (1.0 - frames)?.pad_with_zeros(3, 0, 2)?)?;
-        Ok(Tensor::cat(&spaced.chunk(frames.dim(0)?, 0)?, 3)?)
+        let ink = (1.0 - frames)?.pad_with_zeros(3, 0, 2)?.pad_with_zeros(
+            0,
+            0,
+            length - frames.dim(0)?,
+        )?;
+        Ok((1.0 - Tensor::cat(&ink.chunk(length, 0)?, 3)?)?)
     };
     let strips = cells.iter().map(|(name, frames)| Ok((*name, strip(frames)?)));
     save_picture(
@@ -248,7 +254,6 @@ fn draw([past, future]: &[Part; 2], out: &Path) -> Result<()> {
         &out.join("prediction.png"),
     )?;
 
-    let length = past.truth.dim(1)?.max(future.truth.dim(1)?);
     let mut gif = ClipWriter::create(out.join("prediction.gif"), length)?.frame_rate(5.0);
     for time in 0..length {
         let frames = cells.iter().map(|(name, frames)| {

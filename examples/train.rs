@@ -8,7 +8,9 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use nextframe::data::find_clips;
 use nextframe::train::Budget;
-use nextframe::{Architecture, LstmRecipe, Model, MultiscaleRecipe, Reader, Recipe, Training};
+use nextframe::{
+    Architecture, Input, LstmRecipe, Model, MultiscaleRecipe, Reader, Recipe, Training,
+};
 use nextframe_examples::*;
 use serde_json::json;
 
@@ -79,10 +81,22 @@ fn main() -> ExitCode {
             return Ok(recipe.to_toml()?);
         };
         let clips = find_clips(data, &args.arrays.options())?;
-        let training = match (recipe, args.percepts.input()?) {
+        let input = match &recipe {
+            Recipe::Lstm(recipe) => {
+                args.percepts.input()?.or(recipe.percepts.clone().map(Input::Percepts))
+            }
+            Recipe::Multiscale(_) => None,
+        };
+        let path = out_folder(Some(out), "train", MODEL_FILE, args.overwrite)?.join(MODEL_FILE);
+        let training = match (recipe, input) {
             (Recipe::Lstm(recipe), Some(input)) => {
                 let reader = Reader::new(input, &args.percepts.cache, device)?;
-                training_on_videos(recipe, read_videos(&reader, clips.iter())?, args.seed, device)
+                training_on_videos(
+                    recipe,
+                    read_videos(&reader, &clips, &args.footage)?,
+                    args.seed,
+                    device,
+                )
             }
             (recipe, _) => {
                 let footage = args.footage.load(&clips, &recipe, args.seed)?;
@@ -96,7 +110,6 @@ fn main() -> ExitCode {
             training.start_from(model).context("cannot use --init")?;
         }
 
-        let path = out_folder(Some(out), "train", MODEL_FILE, args.overwrite)?.join(MODEL_FILE);
         let budget = args.steps.map_or(Budget::Time(args.minutes), Budget::Steps);
         let end = train_into(&mut training, budget, out)?;
         let report = json!({
@@ -164,8 +177,6 @@ fn lstm(args: &Args, recipe: LstmRecipe, init: Option<Architecture>) -> Result<L
     // The paper's settings for natural video, on patches and on percepts alike.
     if args.changes.paper_size {
         recipe = LstmRecipe { frames_in: 16, frames_out: 13, ..recipe.linear() };
-    } else if args.percepts.input()?.is_some() {
-        recipe = recipe.linear();
     }
     recipe.frames_in = args.frames_in.unwrap_or(recipe.frames_in);
     recipe.frames_out = args.frames_out.unwrap_or(recipe.frames_out);
@@ -180,5 +191,5 @@ fn lstm(args: &Args, recipe: LstmRecipe, init: Option<Architecture>) -> Result<L
         None => {}
     }
     recipe.sampling.patch = args.patch.unwrap_or(recipe.sampling.patch);
-    Ok(recipe)
+    Ok(args.percepts.input()?.iter().fold(recipe, for_input))
 }

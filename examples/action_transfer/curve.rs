@@ -28,7 +28,7 @@ pub struct Curve<'a> {
 }
 
 impl Curve<'_> {
-    /// The rows, and the last pretrained classifier of the largest subset.
+    /// The rows, and a pretrained classifier of every training video, or else of the largest subset.
     pub fn measure(&self) -> Result<(Vec<Row>, Recogniser)> {
         let shape = &self.encoder.lstm()?.config().encoder;
         let starts = [Start::SingleFrame, Start::Scratch(shape), Start::Pretrained(self.encoder)];
@@ -54,10 +54,17 @@ impl Curve<'_> {
             }
             rows.push(row);
         }
+        if let Some(Row { per_class, rates: [.., rate], .. }) = rows.last()
+            && !self.task.is_endless
+            && !self.task.actions.subset(*per_class, 0).1.is_empty()
+        {
+            eprintln!("training the classifier to save, on every training video");
+            last = Some(self.train(starts[2], &self.task.actions.train, *rate, self.args.seed)?);
+        }
         Ok((rows, last.context("there is nothing to measure")?))
     }
 
-    /// In rising order. By default, they end with the first that takes every training video.
+    /// In rising order. By default, they stop early at one that takes every training video.
     fn sizes(&self) -> Vec<usize> {
         let mut sizes: Vec<_> = self.args.per_class.iter().map(|&size| size as usize).collect();
         if sizes.is_empty() {

@@ -56,7 +56,7 @@ struct Args {
     /// What pretraining learns: autoencoder, future, composite, another LSTM recipe, or a TOML file
     #[arg(long, value_name = "NAME|FILE.toml", default_value = "composite")]
     recipe: String,
-    /// The kind of cell [default: a TOML file's; else conv on pixels, and dense on percepts]
+    /// The cells of a built-in recipe [default: conv on pixels; dense on percepts, or at --paper-size]
     #[arg(long)]
     cell: Option<Cell>,
     #[command(flatten)]
@@ -97,6 +97,8 @@ struct Args {
     #[command(flatten)]
     device: DeviceFlag,
     #[command(flatten)]
+    footage: FootageFlag,
+    #[command(flatten)]
     percepts: PerceptFlags,
     #[command(flatten)]
     arrays: ArrayFlags,
@@ -122,12 +124,11 @@ fn main() -> ExitCode {
         if init.is_none() {
             out_folder(args.out.as_deref(), "action_transfer", MODEL_FILE, args.overwrite)?;
         }
-        let recipe = find_lstm_recipe(&args.recipe)?;
         let (task, unlabelled) = Task::new(&args, init.as_ref())?;
         let encoder = match init {
             Some(model) => model,
             None => {
-                let recipe = pretraining(&args, recipe, &task, &unlabelled)?;
+                let recipe = pretraining(&args, &task.input, Some(&unlabelled))?;
                 let mut training = match unlabelled {
                     Unlabelled::Digits(clips) => {
                         training_on_digits(recipe, clips, args.seed, device)
@@ -155,31 +156,26 @@ fn main() -> ExitCode {
 }
 
 /// A built-in recipe gives its decoders, and the task decides the cells, the output and the frames.
-fn pretraining(
-    args: &Args,
-    mut recipe: LstmRecipe,
-    task: &Task,
-    unlabelled: &Unlabelled,
-) -> Result<LstmRecipe> {
-    let (is_built_in, is_pixels) =
-        (LstmRecipe::NAMES.contains(&&*args.recipe), matches!(task.input, Input::Pixels { .. }));
-    if let Some(cell) =
-        args.cell.or(is_built_in.then_some(if is_pixels { Cell::Conv } else { Cell::Dense }))
-    {
-        let decoders = recipe.lstm;
-        recipe = LstmRecipe::named(if cell == Cell::Conv { "conv-lstm" } else { "composite" })?;
-        (recipe.lstm.reconstruction, recipe.lstm.future) =
-            (decoders.reconstruction, decoders.future);
-        // The curve trains over a hundred classifiers, so the encoder is small.
-        recipe = recipe.with_units(&[if cell == Cell::Conv { 48 } else { 256 }]);
-        recipe = if is_pixels { recipe } else { recipe.linear() };
-        if let Unlabelled::Videos(videos) = unlabelled {
-            // The paper's 16 and 13, or their like in clips that are mostly shorter.
-            let mut lengths: Vec<_> = videos.iter().map(|video| video.frames()).collect();
-            let frames = (*lengths.select_nth_unstable(videos.len() / 2).1).clamp(2, 29);
-            recipe.frames_out = (frames * 13 / 29).max(1);
-            recipe.frames_in = frames - recipe.frames_out;
-        }
+fn pretraining(args: &Args, input: &Input, unlabelled: Option<&Unlabelled>) -> Result<LstmRecipe> {
+    let chosen = find_lstm_recipe(&args.recipe)?;
+    if !LstmRecipe::NAMES.contains(&&*args.recipe) {
+        ensure!(args.cell.is_none(), "--cell cannot change a recipe from a file");
+        return Ok(for_input(args.changes.apply(chosen), input));
     }
-    Ok(args.changes.apply(recipe))
+    let suits_conv = matches!(input, Input::Pixels { .. }) && !args.changes.paper_size;
+    // The curve trains over a hundred classifiers, so the encoder is small.
+    let mut recipe = match args.cell.map_or(suits_conv, |cell| cell == Cell::Conv) {
+        true => LstmRecipe::named("conv-lstm")?.with_units(&[48]),
+        false => LstmRecipe::named("composite")?.with_units(&[256]),
+    };
+    (recipe.lstm.reconstruction, recipe.lstm.future) =
+        (chosen.lstm.reconstruction, chosen.lstm.future);
+    if let Some(Unlabelled::Videos(videos)) = unlabelled {
+        // The paper's 16 and 13, or their like in clips that are mostly shorter.
+        let mut lengths: Vec<_> = videos.iter().map(|video| video.frames()).collect();
+        let frames = (*lengths.select_nth_unstable(videos.len() / 2).1).clamp(2, 29);
+        recipe.frames_out = (frames * 13 / 29).max(1);
+        recipe.frames_in = frames - recipe.frames_out;
+    }
+    Ok(for_input(args.changes.apply(recipe), input))
 }

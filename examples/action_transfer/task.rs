@@ -1,16 +1,19 @@
 //! The labelled and unlabelled videos that the flags name.
 
-use anyhow::{Context, Result, ensure};
+use std::collections::HashSet;
+use std::hash::{DefaultHasher, Hasher};
+
+use anyhow::{Context, Result, bail, ensure};
 use nextframe::data::{
     Actions, Clip, Digits, Labelled, Missing, Motion, MovingMnist, Sequence, find_clips,
 };
-use nextframe::{Input, Model, Reader};
+use nextframe::{Architecture, Input, LstmArchitecture, Model, Reader, Recipe};
 use nextframe_examples::{digits, read_videos};
 
 use crate::Args;
 
 const DIGIT_FRAMES: usize = 10;
-/// Of each action, at the least.
+/// Of each action: to test on, and to tune on beside the largest subset.
 const DIGIT_CLIPS: usize = 100;
 /// The speeds of unlabelled digits, in pixels a frame.
 const SPEEDS: [f64; 2] = [1.0, 6.5];
@@ -22,6 +25,8 @@ pub struct Task {
     pub input: Input,
     /// Listed clips that are absent.
     pub skipped: usize,
+    /// Whether the videos are generated, so that there is no such thing as all of them.
+    pub is_endless: bool,
 }
 
 pub enum Unlabelled {
@@ -33,8 +38,11 @@ impl Task {
     pub fn new(args: &Args, init: Option<&Model>) -> Result<(Self, Unlabelled)> {
         let (options, split) = (args.arrays.options(), usize::from(args.split));
         let missing = if args.skip_missing { Missing::Skip } else { Missing::Refuse };
-        let shape = init.map(|model| Ok::<_, anyhow::Error>(&model.lstm()?.format().shape[..]));
-        let shape = shape.transpose().context("cannot use --init")?;
+        let encoder = match init.map(Model::architecture) {
+            Some(Architecture::Lstm(encoder)) => Some(encoder),
+            Some(_) => bail!("--init must be an LSTM model, and this is a multi-scale generator"),
+            None => None,
+        };
         let clips = match (&args.ucf101, &args.hmdb51, &args.splits, &args.data) {
             (Some(folder), _, Some(lists), _) => {
                 Some(("ucf101", Actions::ucf101(folder, lists, split, missing)?))
@@ -48,39 +56,44 @@ impl Task {
             )),
             _ => None,
         };
-        let unlabelled =
+        let mut unlabelled =
             args.unlabelled.as_ref().map(|path| find_clips(path, &options)).transpose()?;
         let input = match &clips {
-            Some((_, (actions, _))) => input(args, &actions.train[0].0, shape)?,
+            Some((_, (actions, skipped))) => {
+                warn(actions, *skipped, init.is_some());
+                unlabelled = unlabelled.map(|clips| without(clips, &actions.test)).transpose()?;
+                input(args, &actions.train[0].0, encoder.as_ref())?
+            }
             None => Input::Pixels { side: SIDE, channels: 1 },
         };
+        Recipe::from(crate::pretraining(args, &input, None)?).validate()?;
         let reader = Reader::new(input.clone(), &args.percepts.cache, &args.device.device)?;
+        let shape = match &clips {
+            Some((_, (actions, _))) => reader.read(&actions.train[0].0)?.shape(),
+            None => vec![1, SIDE, SIDE],
+        };
+        let first = unlabelled.as_ref().map(|clips| reader.read(&clips[0])).transpose()?;
+        let others =
+            [encoder.map(|encoder| encoder.frames.shape), first.map(|video| video.shape())];
+        for (flag, other) in ["--init", "--unlabelled"].into_iter().zip(others) {
+            // Convolutional cells take any size, and dense ones say so themselves if they cannot.
+            let other = other.unwrap_or(shape.clone());
+            let fits = other == shape || other.len() == 3 && other[0] == shape[0];
+            ensure!(fits, "{flag} has frames of {other:?}, and the labelled clips have {shape:?}");
+        }
         let (task, default) = match clips {
             Some((source, (actions, skipped))) => {
-                if skipped > 0 {
-                    eprintln!(
-                        "skipped {skipped} listed clips, so these accuracies do not compare with published ones"
-                    );
-                }
-                let actions = read(&reader, actions)?;
+                let actions = read(&reader, actions, args)?;
                 let videos = actions.train.iter().map(|(video, _)| video.clone()).collect();
-                (Self { source, actions, input, skipped }, Unlabelled::Videos(videos))
+                (
+                    Self { source, actions, input, skipped, is_endless: false },
+                    Unlabelled::Videos(videos),
+                )
             }
             None => Self::of_digits(args, input)?,
         };
-        let unlabelled = unlabelled.map(|clips| read_videos(&reader, clips.iter())).transpose()?;
-        let labelled = task.actions.train[0].0.shape();
-        let first = unlabelled.as_ref().map(|videos| videos[0].shape());
-        for (flag, shape) in [("--init", shape), ("--unlabelled", first.as_deref())] {
-            // An encoder of convolutional cells takes any size, and says so itself if it cannot.
-            let fits =
-                |shape: &[usize]| shape == labelled || shape.len() == 3 && shape[0] == labelled[0];
-            ensure!(
-                shape.is_none_or(fits),
-                "{flag} has frames of {:?}, and the labelled clips have {labelled:?}",
-                shape.unwrap_or_default()
-            );
-        }
+        let unlabelled =
+            unlabelled.map(|clips| read_videos(&reader, &clips, &args.footage)).transpose()?;
         Ok((task, unlabelled.map_or(default, Unlabelled::Videos)))
     }
 
@@ -108,31 +121,73 @@ impl Task {
         ensure!(most <= 10_000, "--per-class is at most 10000 for digits");
         let actions = Actions {
             classes: Motion::ACTIONS.map(|(name, _)| name.into()).into(),
-            train: clips(&seen, 0, most + DIGIT_CLIPS)?,
+            train: clips(&seen, 0, most.max(DIGIT_CLIPS) + DIGIT_CLIPS)?,
             test: clips(&unseen, 1, DIGIT_CLIPS)?,
         };
         let source = if args.mnist.is_some() { "mnist" } else { "drawn" };
         let unlabelled = MovingMnist::new(seen, 1, Motion::Free(SPEEDS), args.seed)?;
-        Ok((Self { source, actions, input, skipped: 0 }, Unlabelled::Digits(unlabelled)))
+        Ok((
+            Self { source, actions, input, skipped: 0, is_endless: true },
+            Unlabelled::Digits(unlabelled),
+        ))
     }
 }
 
-/// What the flags ask for, or else what suits a saved encoder's frames, or else the `first` clip.
-fn input(args: &Args, first: &Clip, encoder: Option<&[usize]>) -> Result<Input> {
-    let pixels = || {
-        Ok(Input::Pixels {
-            side: SIDE,
-            channels: first.frames()?.next().context("it is empty")??.dim().2,
-        })
+fn warn(actions: &Actions, skipped: usize, has_init: bool) {
+    if skipped > 0 {
+        eprintln!(
+            "skipped {skipped} listed clips, so these accuracies do not compare with published ones"
+        );
+    }
+    let trained: HashSet<_> = actions.train.iter().map(|(_, class)| class).collect();
+    let hopeless = actions.test.iter().filter(|(_, class)| !trained.contains(class)).count();
+    if hopeless > 0 {
+        eprintln!(
+            "{hopeless} of the {} test clips are of classes with no training clip",
+            actions.test.len()
+        );
+    }
+    if has_init {
+        eprintln!("if --init was trained on any of the test clips, the gain is overstated");
+    }
+}
+
+/// The `unlabelled` clips that are not among the `test` clips.
+fn without(unlabelled: Vec<Clip>, test: &Labelled<Clip>) -> Result<Vec<Clip>> {
+    let identity = |clip: &Clip| {
+        let mut hasher = DefaultHasher::new();
+        clip.fingerprint(&mut hasher).map(|()| hasher.finish())
     };
-    match (args.percepts.input()?, encoder) {
-        (Some(input), _) => Ok(input),
-        (_, Some(&[channels, side, _])) => Ok(Input::Pixels { side, channels }),
+    let test = test.iter().map(|(clip, _)| identity(clip)).collect::<Result<HashSet<_>, _>>()?;
+    let (all, mut kept) = (unlabelled.len(), Vec::new());
+    for clip in unlabelled {
+        if !test.contains(&identity(&clip)?) {
+            kept.push(clip);
+        }
+    }
+    ensure!(!kept.is_empty(), "--unlabelled holds only test clips");
+    if kept.len() < all {
+        eprintln!("left {} test clips out of --unlabelled", all - kept.len());
+    }
+    Ok(kept)
+}
+
+/// What the flags ask for, or else what a saved encoder reads, or else what suits the `first` clip.
+fn input(args: &Args, first: &Clip, encoder: Option<&LstmArchitecture>) -> Result<Input> {
+    let pixels = || {
+        let channels = first.frames()?.next().context("it is empty")??.dim().2;
+        Ok(Input::Pixels { side: SIDE, channels })
+    };
+    let saved = encoder.map(|encoder| match (&encoder.percepts, &encoder.frames.shape[..]) {
+        (Some(name), _) => Input::Percepts(name.clone()),
+        (None, &[channels, side, _]) => Input::Pixels { side, channels },
+        _ => Input::Features,
+    });
+    match args.percepts.input()?.or(saved) {
+        Some(input) => Ok(input),
         _ if args.percepts.percepts.is_some() || args.cell == Some(crate::Cell::Conv) => pixels(),
         _ if first.is_matrix() => Ok(Input::Features),
-        _ if cfg!(feature = "percepts") || encoder.is_some() => {
-            Ok(Input::Percepts("resnet18".into()))
-        }
+        _ if cfg!(feature = "percepts") => Ok(Input::Percepts("resnet18".into())),
         _ => {
             eprintln!(
                 "reading {SIDE}x{SIDE} pixels; for a pretrained ResNet's percepts, add --features percepts to cargo run"
@@ -142,12 +197,15 @@ fn input(args: &Args, first: &Clip, encoder: Option<&[usize]>) -> Result<Input> 
     }
 }
 
-fn read(reader: &Reader, Actions { classes, train, test }: Actions) -> Result<Actions<Sequence>> {
+fn read(
+    reader: &Reader,
+    Actions { classes, train, test }: Actions,
+    args: &Args,
+) -> Result<Actions<Sequence>> {
     eprintln!("reading {} clips to train on and {} to test on", train.len(), test.len());
-    let all: Vec<_> = train.iter().chain(&test).collect();
-    let videos = read_videos(reader, all.iter().map(|(clip, _)| clip))?;
+    let (clips, labels): (Vec<_>, Vec<_>) = train.iter().chain(&test).cloned().unzip();
     let mut labelled: Vec<_> =
-        videos.into_iter().zip(all.iter().map(|(_, class)| *class)).collect();
+        read_videos(reader, &clips, &args.footage)?.into_iter().zip(labels).collect();
     let test = labelled.split_off(train.len());
     Ok(Actions { classes, train: labelled, test })
 }

@@ -36,7 +36,7 @@ pub fn minutes(text: &str) -> Result<Duration> {
 /// The `--footage-memory` flag.
 #[derive(Args)]
 pub struct FootageFlag {
-    /// The most memory for decoded footage and its guides; of more, an even sample is used
+    /// The most memory for decoded footage and its guides; of more, patches come from an even sample
     #[arg(long, value_name = "MIB", default_value_t = 6144)]
     pub footage_memory: usize,
 }

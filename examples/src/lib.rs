@@ -15,7 +15,9 @@ pub use picture::{captioned_grid, save_picture};
 pub use recipes::{RecipeFlags, find_lstm_recipe, find_recipe};
 pub use report::{json_score, rows_json, rows_table, text_score};
 pub use runs::{MODEL_FILE, out_folder, score_clips, train_into};
-pub use sequences::{PerceptFlags, digits, read_videos, training_on_digits, training_on_videos};
+pub use sequences::{
+    PerceptFlags, digits, for_input, read_videos, training_on_digits, training_on_videos,
+};
 
 /// Keeps freed pages, which saves faulting them in again at every step.
 #[global_allocator]

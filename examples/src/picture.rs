@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use candle_core::Tensor;
 use font8x8::{BASIC_FONTS, UnicodeFonts};
 use ndarray::{Array3, s};
@@ -15,6 +15,10 @@ pub fn captioned_grid(cells: &[(impl AsRef<str>, Tensor)], columns: usize) -> Re
     let frames = cells.iter().map(|(_, frame)| Ok(tensor_to_frame(frame, Depth::F32)?.to_planes()));
     let frames = frames.collect::<Result<Vec<_>>>()?;
     let (channels, height, width) = frames.first().context("there is nothing to draw")?.dim();
+    ensure!(
+        frames.iter().all(|frame| frame.dim() == frames[0].dim()),
+        "the frames to draw differ in size"
+    );
     // Frames that are neither grey nor colour are shown by their first channel.
     let channels = if channels == 3 { 3 } else { 1 };
     let widest =

@@ -7,6 +7,8 @@ use indicatif::ProgressIterator;
 use nextframe::data::{Clip, Digits, MovingMnist, Sequence, WindowSampler};
 use nextframe::{Input, LstmRecipe, Reader, Training};
 
+use crate::FootageFlag;
+
 /// MNIST's training and test digits from `--mnist`, or else ones that are drawn here.
 pub fn digits(folder: Option<&Path>) -> Result<[Digits; 2]> {
     let Some(folder) = folder else {
@@ -81,21 +83,36 @@ impl PerceptFlags {
     }
 }
 
-/// Reads `clips`, whose frames must come to one shape.
-pub fn read_videos<'a>(
-    reader: &Reader,
-    clips: impl ExactSizeIterator<Item = &'a Clip>,
-) -> Result<Vec<Sequence>> {
-    let mut first = None;
-    let read = |clip: &'a Clip| {
+/// `recipe` for this `input`. Percepts and features need a linear output.
+pub fn for_input(recipe: LstmRecipe, input: &Input) -> LstmRecipe {
+    match input {
+        Input::Pixels { .. } => recipe,
+        Input::Percepts(name) => LstmRecipe { percepts: Some(name.clone()), ..recipe.linear() },
+        Input::Features => LstmRecipe { percepts: None, ..recipe.linear() },
+    }
+}
+
+/// Reads `clips`, whose frames must come to one shape, and fit in the `memory` allowed.
+pub fn read_videos(reader: &Reader, clips: &[Clip], memory: &FootageFlag) -> Result<Vec<Sequence>> {
+    let (mut videos, mut mebibytes) = (Vec::<Sequence>::new(), 0.0);
+    for clip in clips.iter().progress() {
         let video = reader.read(clip)?;
-        let (other, shape) = first.get_or_insert((clip, video.shape()));
+        let shape = videos.first().unwrap_or(&video).shape();
         ensure!(
-            video.shape() == *shape,
-            "{clip} has frames of {:?}, but {other} has {shape:?}",
-            video.shape()
+            video.shape() == shape,
+            "{clip} has frames of {:?}, but {} has {shape:?}",
+            video.shape(),
+            clips[0]
         );
-        Ok(video)
-    };
-    clips.progress().map(read).collect()
+        mebibytes += video.bytes() as f64 / f64::from(1 << 20);
+        videos.push(video);
+        // Once there are enough to judge by, the rest are taken to be alike.
+        let share = if videos.len() < 50 { 1.0 } else { videos.len() as f64 / clips.len() as f64 };
+        ensure!(
+            mebibytes / share <= memory.footage_memory as f64,
+            "these clips need {:.0} MiB or more; raise --footage-memory, or use --percepts or float32 .npy features, which stay on disk",
+            mebibytes / share
+        );
+    }
+    Ok(videos)
 }

@@ -87,6 +87,10 @@ fn moving_mnist_learns_on_drawn_digits_and_says_so() {
         (10, 1)
     );
     shell.fails(line, &["model.safetensors exists", "--overwrite"]);
+    let uneven =
+        shell.run("train --recipe composite --units 8 --frames-in 3 --frames-out 5 --print-recipe");
+    fs::write(shell.path("uneven.toml"), uneven.stdout).unwrap();
+    shell.json("moving_mnist --recipe uneven.toml --steps 1 --test-clips 2 --digits 3");
     shell.fails("moving_mnist --recipe guided", &["not an LSTM", "conv-lstm"]);
     shell.fails("moving_mnist --mnist nowhere", &["nowhere", "train-images"]);
 }
@@ -159,6 +163,12 @@ fn a_classifier_of_your_own_features_tells_the_order_of_frames_and_labels_a_new_
         "right"
     );
 
+    let output =
+        shell.run(&format!("action_transfer --data data --unlabelled data {QUICK} --per-class 1"));
+    assert!(
+        String::from_utf8_lossy(&output.stderr).contains("left 4 test clips out of --unlabelled"),
+        "{output:?}"
+    );
     shell.json(
         "train --recipe future --percepts arrays --data data --units 8 --steps 2 --out encoder",
     );

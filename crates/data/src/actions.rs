@@ -60,7 +60,7 @@ impl Actions {
                         format!("line {number}: {name} is in no class of classInd.txt"),
                     )
                 };
-                Ok((folder.as_ref().join(name), class.ok_or_else(unknown)?))
+                Ok((folder.as_ref().join(&name), class.ok_or_else(unknown)?))
             };
             list_lines(&list)?.iter().map(entry).collect::<Result<Vec<_>>>()
         };
@@ -102,8 +102,25 @@ impl Actions {
             }
             listed.classes.push(class.into());
         }
-        if listed.classes.is_empty() {
-            return Err(Error::read(lists, format!("it holds no file named CLASS{ending}")));
+        if listed.classes.len() < 2 {
+            return Err(Error::read(
+                lists,
+                format!("it needs a file named CLASS{ending} for each class, and two or more"),
+            ));
+        }
+        let is_unlisted = |path: &PathBuf| {
+            path.is_dir()
+                && path != lists
+                && !listed.classes.iter().any(|class| path.ends_with(class))
+        };
+        if missing == Missing::Refuse
+            && let Some(class) = entries(folder.as_ref(), 1)?.into_iter().find(is_unlisted)
+        {
+            let problem = format!(
+                "it has no list for {}; to use the rest, pass --skip-missing",
+                class.display()
+            );
+            return Err(Error::read(lists, problem));
         }
         listed.open(folder.as_ref(), missing)
     }

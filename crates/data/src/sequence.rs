@@ -49,7 +49,7 @@ impl Sequence {
         Ok(Self(Steps::Features(features.into())))
     }
 
-    /// Reads `[time, width]` features, of any width and any type of number, from `.npy` or `.npz`.
+    /// Reads `[time, width]` features, of any width and range, from `.npy` or `.npz`.
     ///
     /// An `.npy` file of `float32` is mapped, not loaded, so it must not be changed while in use.
     pub fn read_features(path: impl AsRef<Path>, key: Option<&str>) -> Result<Self> {
@@ -71,10 +71,13 @@ impl Sequence {
         let write = || -> std::result::Result<(), Problem> {
             let folder = std::path::absolute(path)?.parent().ok_or("it names no file")?.to_owned();
             std::fs::create_dir_all(&folder)?;
-            let file = tempfile::NamedTempFile::new_in(folder)?;
+            // A file made inside a temporary folder has the usual permissions.
+            let staging = tempfile::tempdir_in(folder)?;
+            let staged = staging.path().join("features");
+            let file = File::create(&staged)?;
             features.write_npy(std::io::BufWriter::new(&file))?;
-            file.as_file().sync_all()?;
-            Ok(file.persist(path).map(drop)?)
+            file.sync_all()?;
+            Ok(std::fs::rename(staged, path)?)
         };
         write().map_err(|problem| Error::write(path, problem))
     }
@@ -84,6 +87,15 @@ impl Sequence {
         match &self.0 {
             Steps::Frames(frames) => frames.len(),
             _ => self.features().nrows(),
+        }
+    }
+
+    /// The memory that it holds. A mapped file holds none.
+    pub fn bytes(&self) -> usize {
+        match &self.0 {
+            Steps::Frames(frames) => frames.iter().map(Frame::bytes).sum(),
+            Steps::Features(features) => size_of::<f32>() * features.len(),
+            Steps::Mapped(_) => 0,
         }
     }
 

@@ -38,6 +38,6 @@ impl Ucf101List {
 }
 
 /// The `Class/clip.avi` of a list's line.
-pub(crate) fn entry(line: &str) -> &str {
-    line.split_whitespace().next().unwrap_or(line)
+pub(crate) fn entry(line: &str) -> String {
+    line.split_whitespace().next().unwrap_or(line).replace('\\', "/")
 }

@@ -30,7 +30,7 @@ fn ucf101_takes_classes_from_folders_and_refuses_absent_clips() {
         "trainlist02.txt",
         "HandstandPushups/v_HandStandPushups_g08.avi 2\r\nArchery/gone.avi 1\r\n",
     );
-    write(root, "testlist02.txt", "Archery/v_Archery_g01.avi\r\n");
+    write(root, "testlist02.txt", "Archery\\v_Archery_g01.avi\r\n");
     write(root, "HandstandPushups/v_HandStandPushups_g08.avi", "video");
     write(root, "Archery/v_Archery_g01.avi", "video");
     assert_error(
@@ -66,6 +66,8 @@ fn hmdb51_leaves_out_unused_clips() {
     );
     assert_error(read(2), &["golf_test_split2.txt", "line 1"]);
     assert_error(read(3), &["_test_split3.txt"]);
+    write(root, "wave/d.avi", "video");
+    assert_error(read(1), &["no list", "wave"]);
 }
 
 #[test]

@@ -18,7 +18,7 @@ const MAX_CLASSES: usize = 1 << 16;
 /// cells are averaged over their grid before the head.
 #[derive(Clone, Debug)]
 pub struct Classifier {
-    config: ClassifierConfig,
+    dropout: f64,
     frames: Frames,
     encoder: Option<Lstm>,
     head: Connection,
@@ -42,7 +42,7 @@ impl Classifier {
             encoder: encoder.transpose()?,
             head: Connection::new([top, classes], None, "head.weight", &vb)?,
             bias: vb.get_with_hints(classes, "head.bias", Init::Const(0.0))?,
-            config,
+            dropout,
             frames,
         })
     }
@@ -51,7 +51,7 @@ impl Classifier {
     ///
     /// In training, give a new `dropout_seed` at each step. With none, nothing is dropped.
     pub fn forward(&self, frames: &Tensor, dropout_seed: Option<u64>) -> Result<Tensor> {
-        let dropout = self.config.dropout;
+        let dropout = self.dropout;
         let mut rng = dropout_seed.filter(|_| dropout > 0.0).map(ChaCha8Rng::seed_from_u64);
         let mut drop_some = |outputs: Tensor| {
             let Some(rng) = &mut rng else { return Ok(outputs) };
@@ -80,15 +80,5 @@ impl Classifier {
     /// `[batch, classes]` probabilities, averaged over the steps.
     pub fn probabilities(&self, frames: &Tensor) -> Result<Tensor> {
         Ok(candle_nn::ops::softmax(&self.forward(frames, None)?, D::Minus1)?.mean(1)?)
-    }
-
-    /// The classifier's shape.
-    pub fn config(&self) -> &ClassifierConfig {
-        &self.config
-    }
-
-    /// The frames that it is built for.
-    pub fn format(&self) -> &FrameFormat {
-        &self.frames.format
     }
 }

@@ -68,7 +68,7 @@ pub enum Method {
     Sgd,
     /// [`Sgd`] with a momentum of 0.9.
     Momentum,
-    /// [`RmsProp`] with a decay of 0.95 and a momentum of 0.9, as Srivastava et al. have it.
+    /// [`RmsProp`] with a decay of 0.95 and a momentum of 0.9, which are Srivastava et al.'s.
     Rmsprop,
 }
 

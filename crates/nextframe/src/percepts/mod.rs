@@ -26,7 +26,7 @@ const BATCH: usize = 16;
 #[derive(Debug)]
 pub struct Percepts {
     network: ResNet,
-    /// A hasher that has seen the weights.
+    /// A hasher that has seen the weights, and the release that prepares their input.
     identity: DefaultHasher,
     cache: Option<PathBuf>,
     device: Device,
@@ -49,7 +49,7 @@ impl Percepts {
                 format!("{error}; give resnet18, resnet50 or a safetensors file")
             })?;
             let mut identity = DefaultHasher::new();
-            bytes.hash(&mut identity);
+            (&bytes, env!("CARGO_PKG_VERSION")).hash(&mut identity);
             let weights = candle_core::safetensors::load_buffer(&bytes, device)?;
             let network = ResNet::new(&VarBuilder::from_tensors(weights, DType::F32, device))?;
             Ok(Self { network, identity, cache: None, device: device.clone() })
@@ -113,6 +113,9 @@ impl Percepts {
 
 #[cfg(feature = "percepts")]
 fn download(repository: &str) -> std::result::Result<PathBuf, Problem> {
+    if std::env::var("HF_HOME").is_err() && std::env::home_dir().is_none() {
+        return Err("there is no home folder to download it to; set HF_HOME".into());
+    }
     let hub = hf_hub::api::sync::ApiBuilder::from_env().with_progress(false).build()?;
     Ok(hub.model(repository.into()).get("model.safetensors")?)
 }

@@ -52,11 +52,6 @@ impl Reader {
         Ok(Self { input, percepts })
     }
 
-    /// What it reads.
-    pub fn input(&self) -> &Input {
-        &self.input
-    }
-
     /// A whole clip.
     pub fn read(&self, clip: &Clip) -> Result<Sequence> {
         match (&self.percepts, &self.input) {

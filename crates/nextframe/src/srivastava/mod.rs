@@ -34,6 +34,8 @@ pub struct LstmArchitecture {
     pub frames_out: usize,
     /// Their shape and scale.
     pub frames: FrameFormat,
+    /// The network whose percepts they are, if they are.
+    pub percepts: Option<String>,
     /// The network.
     pub lstm: EncoderDecoderConfig,
 }

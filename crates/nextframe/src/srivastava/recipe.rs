@@ -16,6 +16,8 @@ pub struct LstmRecipe {
     pub frames_in: usize,
     /// The frames that a future decoder predicts.
     pub frames_out: usize,
+    /// The network whose percepts the sequences are, if they are. The model keeps its name.
+    pub percepts: Option<String>,
     /// The loss of each decoder. The two are added.
     pub loss: FrameLoss,
     /// The optimiser.
@@ -93,6 +95,7 @@ impl LstmRecipe {
             batch,
             frames_in: 10,
             frames_out: 10,
+            percepts: None,
             context_ramp: Some(Ramp { first: 3, between: [0.7, 0.95] }),
             horizon_ramp: Some(Ramp { first: 3, between: [0.1, 0.7] }),
             loss: FrameLoss::SquaredError,
@@ -125,6 +128,8 @@ impl LstmRecipe {
             Some(_) => (LstmConfig::convolutional(&[128, 64, 64], 5), 4, 16),
             None => (LstmConfig { forget_bias: 5.0, ..LstmConfig::dense(&[2048]) }, 1, 128),
         };
+        // The authors' 1e-4 stands beside a gradient that is summed over the batch and the frames.
+        let weight_decay = 1e-4 / (self.batch as f64 * self.frames_out as f64);
         Self {
             loss: if self.lstm.output == Output::Logistic {
                 FrameLoss::CrossEntropy
@@ -135,7 +140,7 @@ impl LstmRecipe {
             horizon_ramp: None,
             optimizer: Method::Rmsprop,
             learning_rate: Schedule::constant(1e-3),
-            restraints: Restraints { max_norm: None, weight_decay: 1e-4, max_step: Some(1e-3) },
+            restraints: Restraints { max_norm: None, weight_decay, max_step: Some(1e-3) },
             ..self
         }
     }
@@ -163,10 +168,18 @@ impl LstmRecipe {
     /// The recipe for a saved model's network and numbers of frames.
     #[must_use]
     pub fn with_model(self, model: LstmArchitecture) -> Self {
-        let LstmArchitecture { frames_in, frames_out, lstm, .. } = model;
+        let LstmArchitecture { frames_in, frames_out, percepts, lstm, .. } = model;
         let mut recipe = self.with_units(&lstm.encoder.cells.units);
         recipe = if lstm.output == Output::Linear { recipe.linear() } else { recipe };
-        Self { frames_in, frames_out, lstm, context_ramp: None, horizon_ramp: None, ..recipe }
+        Self {
+            frames_in,
+            frames_out,
+            percepts,
+            lstm,
+            context_ramp: None,
+            horizon_ramp: None,
+            ..recipe
+        }
     }
 
     /// The recipe with another optimiser, at a rate that suits it.
@@ -205,6 +218,9 @@ impl LstmRecipe {
             return Err(
                 "a ramp needs a first of at least 1, and two rising shares in [0, 1]".into()
             );
+        }
+        if self.percepts.is_some() && self.lstm.encoder.cells.kernel.is_some() {
+            return Err("percepts need dense cells".into());
         }
         if (self.loss, self.lstm.output) == (FrameLoss::CrossEntropy, Output::Linear) {
             return Err("cross-entropy needs a logistic output".into());

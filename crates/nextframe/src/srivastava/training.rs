@@ -70,6 +70,7 @@ impl Run {
             frames_in,
             frames_out,
             frames: FrameFormat::measure(&frames)?,
+            percepts: recipe.percepts.clone(),
             lstm: recipe.lstm.clone(),
         };
         let network = Network::new(seed, device, |vb| architecture.build(vb))?;
