@@ -62,11 +62,11 @@ struct Args {
     #[command(flatten)]
     changes: RecipeFlags,
     /// Pretrain for this many steps
-    #[arg(long, conflicts_with = "minutes", value_parser = clap::value_parser!(u64).range(1..))]
-    steps: Option<u64>,
-    /// Pretrain for this long
-    #[arg(long, default_value = "2", value_parser = minutes, allow_negative_numbers = true)]
-    minutes: Duration,
+    #[arg(long, default_value_t = 4000, conflicts_with = "minutes", value_parser = clap::value_parser!(u64).range(1..))]
+    steps: u64,
+    /// Pretrain for this long instead
+    #[arg(long, value_parser = minutes, allow_negative_numbers = true)]
+    minutes: Option<Duration>,
     /// The labelled videos of each class, for each point of the curve [default: 1 2 4 8 16]
     #[arg(long, value_name = "N", num_args = 1.., value_parser = clap::value_parser!(u32).range(1..))]
     per_class: Vec<u32>,
@@ -141,7 +141,7 @@ fn main() -> ExitCode {
                 eprintln!("pretraining");
                 train_into(
                     &mut training,
-                    args.steps.map_or(Budget::Time(args.minutes), Budget::Steps),
+                    args.minutes.map_or(Budget::Steps(args.steps), Budget::Time),
                     &out,
                 )?;
                 training.model()?

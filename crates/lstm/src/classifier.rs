@@ -10,12 +10,15 @@ use crate::lstm::Feed;
 use crate::{ClassifierConfig, FrameFormat, Lstm, Result};
 
 const MAX_CLASSES: usize = 1 << 16;
+/// What moves covers little of a grid, so its mean is too faint for the head to learn from unscaled.
+const GRID_GAIN: f64 = 32.0;
 
 /// An encoder with a softmax over actions at every step.
 ///
 /// The encoder's weights have the names of an [`EncoderDecoder`](crate::EncoderDecoder)'s, `encoder.*`,
 /// so a pretrained one's can be copied in. The rest are `head.weight` and `head.bias`. Convolutional
-/// cells are averaged over their grid before the head.
+/// cells are averaged over their grid before the head. The head starts at zero, so that it does not
+/// pull a pretrained encoder towards random weights.
 #[derive(Clone, Debug)]
 pub struct Classifier {
     dropout: f64,
@@ -40,7 +43,11 @@ impl Classifier {
         let top = cells.and_then(|cells| cells.units.last().copied()).unwrap_or(frames.width());
         Ok(Self {
             encoder: encoder.transpose()?,
-            head: Connection::new([top, classes], None, "head.weight", &vb)?,
+            head: Connection::of(vb.get_with_hints(
+                (classes, top),
+                "head.weight",
+                Init::Const(0.0),
+            )?),
             bias: vb.get_with_hints(classes, "head.bias", Init::Const(0.0))?,
             dropout,
             frames,
@@ -71,8 +78,9 @@ impl Classifier {
             let shares =
                 Tensor::ones((time * batch, 1, places), features.dtype(), features.device())?;
             let grids = features.reshape((time * batch, places, channels))?;
-            features =
-                (shares / places as f64)?.matmul(&grids)?.reshape((time, batch, channels))?;
+            features = (shares * (GRID_GAIN / places as f64))?
+                .matmul(&grids)?
+                .reshape((time, batch, channels))?;
         }
         self.head.forward(&features.transpose(0, 1)?.contiguous()?, Some(&self.bias))
     }

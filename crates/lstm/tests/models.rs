@@ -168,11 +168,18 @@ fn a_measured_format_keeps_a_black_background_at_zero() -> Result<()> {
     Ok(())
 }
 
+fn with_random_head(config: ClassifierConfig) -> Result<Classifier> {
+    let vars = VarMap::new();
+    let classifier = Classifier::new(format(), config, builder(&vars))?;
+    let head = vars.data().lock().unwrap()["head.weight"].clone();
+    head.set(&random(head.shape(), 9)).map(|()| classifier)
+}
+
 #[test]
 fn dropout_follows_its_seed_and_never_acts_through_time() -> Result<()> {
     for encoder in encoders() {
         let config = ClassifierConfig { classes: 4, dropout: 0.5, encoder: Some(encoder) };
-        let classifier = Classifier::new(format(), config, builder(&VarMap::new()))?;
+        let classifier = with_random_head(config)?;
         let [none, first, again, other] = [None, Some(1), Some(1), Some(2)]
             .map(|seed| values(&classifier.forward(&frames(5, 1), seed).unwrap()));
         assert!(first == again && first != other && first != none);
@@ -180,7 +187,7 @@ fn dropout_follows_its_seed_and_never_acts_through_time() -> Result<()> {
     // With one layer, a mask that touched only its outputs leaves the linear head's mean unchanged.
     let config =
         ClassifierConfig { classes: 4, dropout: 0.5, encoder: Some(EncoderConfig::dense(&[8])) };
-    let classifier = Classifier::new(format(), config, builder(&VarMap::new()))?;
+    let classifier = with_random_head(config)?;
     let draws =
         (0..4000).map(|seed| classifier.forward(&frames(5, 1), Some(seed)).unwrap().detach());
     let mean = Tensor::stack(&draws.collect::<Vec<_>>(), 0)?.mean(0)?;
@@ -191,11 +198,7 @@ fn dropout_follows_its_seed_and_never_acts_through_time() -> Result<()> {
 #[test]
 fn the_single_frame_baseline_ignores_the_order_of_frames() -> Result<()> {
     for (encoder, ignores) in [(None, true), (Some(EncoderConfig::dense(&[8])), false)] {
-        let classifier = Classifier::new(
-            format(),
-            ClassifierConfig { classes: 4, dropout: 0.0, encoder },
-            builder(&VarMap::new()),
-        )?;
+        let classifier = with_random_head(ClassifierConfig { classes: 4, dropout: 0.0, encoder })?;
         let [forwards, backwards] = [frames(5, 1), frames(5, 1).flip(&[1])?]
             .map(|clip| classifier.probabilities(&clip).unwrap());
         assert_close("total", &values(&forwards.sum(1)?), &[1.0; 3], 1e-6);
