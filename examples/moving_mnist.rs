@@ -50,7 +50,7 @@ struct Args {
     /// How many clips to score [default: 2000, or all of --test]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     test_clips: Option<u32>,
-    /// The folder for the model, its log and the pictures [default: runs/moving_mnist, replaced]
+    /// The folder for the model, its log and the pictures [default: a new one in runs]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Replace a model that is already in DIR
@@ -70,7 +70,8 @@ fn main() -> ExitCode {
     run(|args: Args| {
         let (device, recipe) =
             (&args.device.device, args.changes.apply(find_lstm_recipe(&args.recipe)?));
-        let out = out_folder(args.out.as_deref(), "moving_mnist", MODEL_FILE, args.overwrite)?;
+        let out = args.out.clone().unwrap_or_else(|| fresh_folder("moving_mnist"));
+        claim(&out, MODEL_FILE, args.overwrite)?;
         let (frames_in, frames) = (recipe.frames_in, recipe.frames_in + recipe.frames_out);
         let [seen, unseen] = digits(args.mnist.as_deref())?;
         let clips = MovingMnist::new(seen, args.digits, Motion::STANDARD, args.seed)?;

@@ -87,7 +87,7 @@ fn main() -> ExitCode {
             }
             Recipe::Multiscale(_) => None,
         };
-        let path = out_folder(Some(out), "train", MODEL_FILE, args.overwrite)?.join(MODEL_FILE);
+        let path = claim(out, MODEL_FILE, args.overwrite)?;
         let training = match (recipe, input) {
             (Recipe::Lstm(recipe), Some(input)) => {
                 let reader = Reader::new(input, &args.percepts.cache, device)?;

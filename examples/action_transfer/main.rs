@@ -82,7 +82,7 @@ struct Args {
     /// The share of each layer's outputs that a classifier drops in training
     #[arg(long, default_value_t = Tuning::default().dropout)]
     dropout: f64,
-    /// The folder for the classifier, the encoder and the plot [default: runs/action_transfer, replaced]
+    /// The folder for the classifier, the encoder and the plot [default: a new one in runs]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Replace the models that are already in DIR
@@ -118,11 +118,11 @@ fn main() -> ExitCode {
             "--rates must be above 0"
         );
         ensure!((0.0..1.0).contains(&args.dropout), "--dropout must be at least 0 and below 1");
-        let out =
-            out_folder(args.out.as_deref(), "action_transfer", CLASSIFIER_FILE, args.overwrite)?;
+        let out = args.out.clone().unwrap_or_else(|| fresh_folder("action_transfer"));
+        let classifier_path = claim(&out, CLASSIFIER_FILE, args.overwrite)?;
         let init = args.init.as_ref().map(|path| Model::load(path, device)).transpose()?;
         if init.is_none() {
-            out_folder(args.out.as_deref(), "action_transfer", MODEL_FILE, args.overwrite)?;
+            claim(&out, MODEL_FILE, args.overwrite)?;
         }
         let (task, unlabelled) = Task::new(&args, init.as_ref())?;
         let encoder = match init {
@@ -148,7 +148,7 @@ fn main() -> ExitCode {
             }
         };
         let (rows, classifier) = Curve { args: &args, task: &task, encoder: &encoder }.measure()?;
-        classifier.save(out.join(CLASSIFIER_FILE))?;
+        classifier.save(classifier_path)?;
         report::plot(&rows, &out.join("transfer.svg"))?;
         eprintln!("saved the classifier and the plot in {}", out.display());
         Ok(if args.json { report::json(&rows, &task).to_string() } else { report::table(&rows) })

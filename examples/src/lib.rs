@@ -14,7 +14,7 @@ pub use flags::{ArrayFlags, DeviceFlag, FootageFlag, minutes};
 pub use picture::{captioned_grid, save_picture};
 pub use recipes::{RecipeFlags, find_lstm_recipe, find_recipe};
 pub use report::{json_score, rows_json, rows_table, text_score};
-pub use runs::{MODEL_FILE, out_folder, score_clips, train_into};
+pub use runs::{MODEL_FILE, claim, fresh_folder, score_clips, train_into};
 pub use sequences::{
     PerceptFlags, digits, for_input, read_videos, training_on_digits, training_on_videos,
 };

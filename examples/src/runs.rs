@@ -11,24 +11,25 @@ pub const MODEL_FILE: &str = "model.safetensors";
 /// Below this share of the generator's gradient, the discriminator has next to no effect.
 const LEAST_ADVERSARIAL_SHARE: f64 = 0.01;
 
-/// The folder for a run's `file`, once it is known that the run will be able to save it.
-///
-/// A file in the folder that the user chose is kept unless `overwrite` is set. The `program`'s own
-/// folder in `runs`, which is the default, is for trying things out, and each run replaces the last.
-pub fn out_folder(
-    chosen: Option<&Path>,
-    program: &str,
-    file: &str,
-    overwrite: bool,
-) -> Result<PathBuf> {
-    let folder = chosen.map_or_else(|| Path::new("runs").join(program), Path::to_owned);
+/// Checks that a run will be able to save `file` in `folder`. An older one needs `overwrite`.
+pub fn claim(folder: &Path, file: &str, overwrite: bool) -> Result<PathBuf> {
     let path = folder.join(file);
     ensure!(
-        overwrite || chosen.is_none() || !path.exists(),
+        overwrite || !path.exists(),
         "{} exists; choose another --out, or pass --overwrite",
         path.display()
     );
-    check_writable(&folder).map(|()| folder)
+    check_writable(folder).map(|()| path)
+}
+
+/// The first of `runs/PROGRAM`, `runs/PROGRAM-2` and so on that holds nothing.
+pub fn fresh_folder(program: &str) -> PathBuf {
+    let (mut folder, mut number) = (Path::new("runs").join(program), 1);
+    while folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+        number += 1;
+        folder.set_file_name(format!("{program}-{number}"));
+    }
+    folder
 }
 
 fn check_writable(folder: &Path) -> Result<()> {

@@ -91,6 +91,7 @@ fn moving_mnist_learns_on_drawn_digits_and_says_so() {
         shell.run("train --recipe composite --units 8 --frames-in 3 --frames-out 5 --print-recipe");
     fs::write(shell.path("uneven.toml"), uneven.stdout).unwrap();
     shell.json("moving_mnist --recipe uneven.toml --steps 1 --test-clips 2 --digits 3");
+    assert!(shell.path("runs/moving_mnist-2/model.safetensors").exists());
     shell.fails("moving_mnist --recipe guided", &["not an LSTM", "conv-lstm"]);
     shell.fails("moving_mnist --mnist nowhere", &["nowhere", "train-images"]);
 }
