@@ -96,7 +96,7 @@ impl EncoderDecoder {
 
     /// The `horizon` frames after those that gave `state`, however many it was trained for.
     pub fn predict(&self, state: &State, horizon: usize) -> Result<Tensor> {
-        Ok(self.activate(&self.predict_logits(state, horizon)?)?)
+        self.activate(&self.predict_logits(state, horizon)?)
     }
 
     /// The same before any logistic function, to score by cross-entropy.
@@ -106,7 +106,7 @@ impl EncoderDecoder {
 
     /// The last `count` frames that gave `state`, in time's order.
     pub fn reconstruct(&self, state: &State, count: usize) -> Result<Tensor> {
-        Ok(self.activate(&self.reconstruct_logits(state, count)?)?)
+        self.activate(&self.reconstruct_logits(state, count)?)
     }
 
     /// The same before any logistic function.

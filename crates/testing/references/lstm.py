@@ -14,7 +14,9 @@ def rounded(*shape: int) -> Tensor:
 def with_gradients(named: dict[str, Tensor], loss: Tensor) -> dict[str, Tensor]:
     gradients = torch.autograd.grad(loss, list(named.values()))
     values = {name: value.float() for name, value in named.items()}
-    return values | {f"gradient.{name}": slope for name, slope in zip(named, gradients, strict=True)}
+    return values | {
+        f"gradient.{name}": slope for name, slope in zip(named, gradients, strict=True)
+    }
 
 
 def lstm_case(batch: int, steps: int, inputs: int, units: int, layers: int) -> dict[str, Tensor]:
@@ -34,7 +36,9 @@ def composite_case() -> dict[str, Tensor]:
     torch.manual_seed(0)
     width, units = 6, 5
     past, truth = torch.rand(2, 4, width).double(), torch.rand(2, 3, width).double()
-    encoder, backwards, forwards = (nn.LSTM(width, units, 2, batch_first=True).double() for _ in "ebf")
+    encoder, backwards, forwards = (
+        nn.LSTM(width, units, 2, batch_first=True).double() for _ in "ebf"
+    )
     heads = [nn.Linear(units, width).double() for _ in "bf"]
     state = encoder(past)[1]
     reconstruction = heads[0](backwards(torch.zeros_like(past), state)[0]).flip(1)
@@ -42,7 +46,11 @@ def composite_case() -> dict[str, Tensor]:
     future = heads[1](forwards(late, state)[0])
     entropy = nn.BCEWithLogitsLoss(reduction="sum")
     parts = {"encoder": encoder, "reconstruction": backwards, "future": forwards}
-    modules: dict[str, nn.Module] = {**parts, "reconstruction.head": heads[0], "future.head": heads[1]}
+    modules: dict[str, nn.Module] = {
+        **parts,
+        "reconstruction.head": heads[0],
+        "future.head": heads[1],
+    }
     named: dict[str, Tensor] = {
         f"{part}.{name}": weight
         for part, module in modules.items()
@@ -51,7 +59,11 @@ def composite_case() -> dict[str, Tensor]:
     del named["reconstruction.weight_ih_l0"]
     loss = entropy(reconstruction, past) + entropy(future, truth)
     frames = {"past": past.float(), "truth": truth.float()}
-    return with_gradients(named, loss) | frames | {"reconstructed": reconstruction, "predicted": future}
+    return (
+        with_gradients(named, loss)
+        | frames
+        | {"reconstructed": reconstruction, "predicted": future}
+    )
 
 
 def lstm_cases(large: bool) -> dict[str, dict[str, Tensor]]:

@@ -184,21 +184,17 @@ impl LstmRecipe {
 
     /// The recipe with another optimiser, at a rate that suits it.
     #[must_use]
-    pub fn with_optimizer(self, optimizer: Method) -> Self {
+    pub fn with_optimizer(mut self, optimizer: Method) -> Self {
         if optimizer == self.optimizer {
             return self;
         }
-        // SGD's steps grow with the gradient, which is a sum over a frame's pixels.
-        let is_scaled = matches!(optimizer, Method::Adam | Method::Rmsprop);
-        let (rate, max_norm) =
-            if is_scaled { (1e-3, self.restraints.max_norm) } else { (1e-2, Some(100.0)) };
-        let learning_rate = decay(rate * rate_factor(optimizer));
-        Self {
-            optimizer,
-            learning_rate,
-            restraints: Restraints { max_norm, ..self.restraints },
-            ..self
+        let mut rate = 1e-3;
+        if matches!(optimizer, Method::Sgd | Method::Momentum) {
+            // SGD's steps follow the gradient's size, which grows with the frame and with the inputs.
+            (rate, self.restraints.max_norm, self.lstm.encoder.input_norm) =
+                (1.0, Some(1.0), Some(8.0));
         }
+        Self { optimizer, learning_rate: decay(rate * rate_factor(optimizer)), ..self }
     }
 
     /// The frames of context and of future when this `fraction` of a run is done.
