@@ -147,7 +147,13 @@ impl Predictor for Model {
             }
         };
         let future = if channels == trained { future } else { future.mean_keepdim(2)? };
-        Ok(future.to_dtype(context.dtype())?)
+        let future = future.to_dtype(context.dtype())?;
+        match &self.0 {
+            Network::Multiscale(generator) if generator.config().guided => {
+                mathieu::stillness::hold(context, &future)
+            }
+            _ => Ok(future),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ mod batches;
 pub(crate) mod guide;
 mod objectives;
 mod recipe;
-mod stillness;
+pub(crate) mod stillness;
 mod training;
 
 use candle_core::Tensor;
@@ -18,8 +18,6 @@ use crate::Result;
 /// One pass of a generator, with its guide if it has one.
 pub(crate) fn predict(generator: &Generator, context: &Tensor) -> Result<Tensor> {
     let config = generator.config();
-    if !config.guided {
-        return Ok(generator.forward(context, None)?);
-    }
-    stillness::hold(context, &generator.forward(context, Some(&guide::find(config, context)?))?)
+    let guide = config.guided.then(|| guide::find(config, context)).transpose()?;
+    Ok(generator.forward(context, guide.as_ref())?)
 }
