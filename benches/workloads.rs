@@ -3,7 +3,7 @@
 use candle_core::{DType, Device, IndexOp, Tensor};
 use candle_nn::{Optimizer, VarMap};
 use criterion::{Bencher, Criterion, criterion_group, criterion_main};
-use nextframe::data::{ArrayOptions, Clip};
+use nextframe::data::{Clip, ReadOptions};
 use nextframe::kernels::seeded_var_builder;
 use nextframe::losses::{BceWithLogits, Combined, LpGdl, Reduction};
 use nextframe::lstm::{
@@ -34,7 +34,7 @@ fn ssim(bencher: &mut Bencher) {
 fn flow(bencher: &mut Bencher) {
     let clip = Clip::open(
         concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/footage/plant"),
-        &ArrayOptions::default(),
+        &ReadOptions::default(),
     );
     let frames = frames_to_tensor(&clip.unwrap().read().unwrap(), &Device::Cpu).unwrap();
     let [previous, last] = [0, 1].map(|time| frames.i((.., time)).unwrap());

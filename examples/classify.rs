@@ -7,7 +7,7 @@ use anyhow::Context;
 use clap::Parser;
 use nextframe::data::Clip;
 use nextframe::{Reader, Recogniser};
-use nextframe_examples::{ArrayFlags, DeviceFlag, PerceptFlags};
+use nextframe_examples::{DeviceFlag, PerceptFlags, ReadFlags};
 use serde_json::{Map, json};
 
 /// Names the action in clips, with a classifier that action_transfer saved
@@ -28,7 +28,7 @@ struct Args {
     #[command(flatten)]
     percepts: PerceptFlags,
     #[command(flatten)]
-    arrays: ArrayFlags,
+    reading: ReadFlags,
 }
 
 fn main() -> ExitCode {
@@ -38,7 +38,7 @@ fn main() -> ExitCode {
         let reader = Reader::new(input, &args.percepts.cache, &args.device.device)?;
         let (mut rows, mut lines) = (Vec::new(), Vec::new());
         for path in &args.input {
-            let video = reader.read(&Clip::open(path, &args.arrays.options())?)?;
+            let video = reader.read(&Clip::open(path, &args.reading.options())?)?;
             let shares = recogniser
                 .probabilities(&[video])
                 .with_context(|| format!("cannot classify {}", path.display()))?;

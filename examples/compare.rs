@@ -6,9 +6,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Parser, ValueEnum};
 use ndarray::{Array2, Axis};
-use nextframe::data::{ArrayOptions, Clip, Depth, Frame};
+use nextframe::data::{Clip, Depth, Frame, ReadOptions};
 use nextframe::metrics::{Metrics, Preset, Scores, Tally};
-use nextframe_examples::{ArrayFlags, json_score, text_score};
+use nextframe_examples::{ReadFlags, json_score, text_score};
 use serde_json::json;
 
 /// Scores one clip against another, with pixels in [0, 1]
@@ -31,7 +31,7 @@ struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    arrays: ArrayFlags,
+    reading: ReadFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -48,7 +48,7 @@ fn main() -> ExitCode {
             Ssim::Skimage => Preset::Skimage,
             Ssim::Torchmetrics => Preset::Torchmetrics,
         };
-        let options = args.arrays.options();
+        let options = args.reading.options();
         let (first, second) =
             (Clip::open(&args.first, &options)?, Clip::open(&args.second, &options)?);
         let mask = args.mask.as_deref().map(|path| Mask::open(path, options)).transpose()?;
@@ -148,13 +148,12 @@ struct Mask {
 
 impl Mask {
     /// The threshold is relative, so any range that holds the values will do. The clips' layout and
-    /// key are used only if the mask needs some.
-    fn open(path: &Path, flags: ArrayOptions) -> Result<Self> {
-        let open = |options| {
-            Clip::open(path, &ArrayOptions { range: Some([0.0, u16::MAX.into()]), ..options })
-        };
+    /// key are used only if the mask needs some. It is cropped and resized as they are.
+    fn open(path: &Path, flags: ReadOptions) -> Result<Self> {
+        let (range, view) = (Some([0.0, u16::MAX.into()]), flags.view);
+        let open = |options| Clip::open(path, &ReadOptions { range, view, ..options });
         let (clip, mut frames, mut brightest) =
-            (open(ArrayOptions::default()).or_else(|_| open(flags))?, 0, 0.0);
+            (open(ReadOptions::default()).or_else(|_| open(flags))?, 0, 0.0);
         for frame in clip.frames()? {
             brightest = brightness(&frame?).fold(brightest, |most: f32, value| most.max(*value));
             frames += 1;

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use nextframe::Evaluation;
 use nextframe::data::find_clips;
-use nextframe_examples::{ArrayFlags, DeviceFlag, rows_json, rows_table, score_clips};
+use nextframe_examples::{DeviceFlag, ReadFlags, rows_json, rows_table, score_clips};
 use serde_json::json;
 
 /// Scores models and baselines on the same frames, whole and on moving pixels
@@ -31,7 +31,7 @@ struct Args {
     #[command(flatten)]
     device: DeviceFlag,
     #[command(flatten)]
-    arrays: ArrayFlags,
+    reading: ReadFlags,
 }
 
 fn main() -> ExitCode {
@@ -42,7 +42,7 @@ fn main() -> ExitCode {
             .iter()
             .map(|name| nextframe::load(name, device))
             .collect::<Result<Vec<_>, _>>()?;
-        let clips = find_clips(&args.data, &args.arrays.options())?;
+        let clips = find_clips(&args.data, &args.reading.options())?;
         let predictors = predictors.iter().map(AsRef::as_ref).collect();
         let mut evaluation =
             Evaluation::new(predictors, args.horizon as usize, args.stride as usize, device)?;

@@ -1,6 +1,6 @@
 //! Redoes the table of Mathieu et al.: every loss under one budget, with and without flow guidance.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -8,15 +8,12 @@ use anyhow::{Context, Result, bail, ensure};
 use candle_core::Device;
 use clap::Parser;
 use nextframe::data::{Clip, Frame, Ucf101List, find_clips};
-use nextframe::train::Budget;
+use nextframe::train::{Budget, Ranks, RunFolder};
 use nextframe::{
     Evaluation, MultiscaleRecipe, Predictor, Recipe, Training, flow, frames_to_tensor,
 };
-use nextframe_examples::{
-    ArrayFlags, DeviceFlag, FootageFlag, MODEL_FILE, captioned_grid, minutes, rows_json,
-    rows_table, save_picture, score_clips, train_into,
-};
-use serde_json::{Value, json};
+use nextframe_examples::*;
+use serde_json::json;
 
 const BASELINES: [&str; 2] = ["last-frame", "flow"];
 const CONTEXT: usize = 4;
@@ -26,7 +23,7 @@ const CROP: usize = 160;
 
 /// Trains each of Mathieu et al.'s rows, as published and with flow guidance, and scores them all
 ///
-/// Run it again to go on after a stop: rows that have a model in DIR are not trained again.
+/// Run it again to go on after a stop: each row resumes from its checkpoint in DIR.
 #[derive(Parser)]
 #[command(name = "loss_table")]
 struct Args {
@@ -68,12 +65,12 @@ struct Args {
     #[command(flatten)]
     device: DeviceFlag,
     #[command(flatten)]
-    arrays: ArrayFlags,
+    reading: ReadFlags,
 }
 
 impl Args {
     fn model(&self, row: &str) -> PathBuf {
-        self.out.join(row).join(MODEL_FILE)
+        self.out.join(row).join(RunFolder::MODEL)
     }
 }
 
@@ -84,14 +81,17 @@ struct Data {
 }
 
 fn main() -> ExitCode {
-    nextframe_examples::run(|args: Args| {
+    run_on_ranks(|args: Args, ranks| {
         let (device, [train, test], rows) = (&args.device.device, data(&args)?, rows(&args)?);
         // Before the training, so that it is not spent on test clips that cannot be used.
         let shown = liveliest_window(&test)?;
-        train_missing(&rows, &train, &shown, &args)?;
+        let diverged = train_rows(&rows, &train, &shown, &args, ranks)?;
+        if ranks.rank() > 0 {
+            return Ok(String::new());
+        }
 
-        let (trained, diverged): (Vec<_>, Vec<_>) =
-            rows.iter().map(|(name, _)| &**name).partition(|name| args.model(name).exists());
+        let trained: Vec<_> =
+            rows.iter().map(|(name, _)| &**name).filter(|name| !diverged.contains(name)).collect();
         let names = [&*trained, &BASELINES].concat();
         let models = trained.iter().map(|name| args.model(name));
         let predictors = models.chain(BASELINES.map(PathBuf::from));
@@ -136,13 +136,14 @@ fn rows(args: &Args) -> Result<Vec<(String, MultiscaleRecipe)>> {
 fn data(args: &Args) -> Result<[Data; 2]> {
     let given = |source: &Option<PathBuf>| -> Result<Data> {
         let source = source.clone().context("give --train and --test")?;
-        Ok(Data { clips: find_clips(&source, &args.arrays.options())?, source })
+        Ok(Data { clips: find_clips(&source, &args.reading.options())?, source })
     };
     let (Some(folder), Some(splits)) = (&args.ucf101, &args.splits) else {
         return Ok([given(&args.train)?, given(&args.test)?]);
     };
     let official = |name: &str, every: usize| -> Result<Data> {
-        let Ucf101List { clips, missing, .. } = Ucf101List::read(folder, splits.join(name), every)?;
+        let Ucf101List { clips, missing, .. } =
+            Ucf101List::read(folder, splits.join(name), every, &args.reading.options())?;
         if let Some(first) = missing.first() {
             let (found, wanted) = (clips.len(), clips.len() + missing.len());
             eprintln!(
@@ -155,52 +156,48 @@ fn data(args: &Args) -> Result<[Data; 2]> {
     Ok([official("trainlist01.txt", 1)?, official("testlist01.txt", 10)?])
 }
 
-fn train_missing(
-    rows: &[(String, MultiscaleRecipe)],
+/// Returns the rows that diverged.
+fn train_rows<'a>(
+    rows: &'a [(String, MultiscaleRecipe)],
     train: &Data,
     test_frames: &[Frame],
     args: &Args,
-) -> Result<()> {
-    let missing: Vec<_> = rows.iter().filter(|(name, _)| !args.model(name).exists()).collect();
-    let clips =
-        train.clips.iter().map(|clip| Ok(clip.path().canonicalize()?.to_string_lossy().into()));
-    let arrays = args.arrays.options();
-    let settings = json!({
-        "the training clips": clips.collect::<Result<Vec<Value>>>()?,
-        "--minutes": args.minutes.as_nanos() as u64,
-        "--paper-size": args.paper_size,
-        "--footage-memory": args.footage.footage_memory,
-        "--patch": args.patch,
-        "--seed": args.seed,
-        "--device": args.device.device.is_cuda(),
-        "--layout": arrays.layout,
-        "--range": arrays.range,
-        "--key": arrays.key,
-    });
-    keep_equal(&settings, &args.out, missing.len() < rows.len())?;
-    if missing.is_empty() {
-        return Ok(());
-    }
+    ranks: &dyn Ranks,
+) -> Result<Vec<&'a str>> {
+    let (budget, flags) =
+        (Budget::Time(args.minutes), RunFlags { resume: true, ..Default::default() });
+    let claim = |name: &str| -> Result<Run> {
+        let run = flags.claim(&args.out.join(name), budget, ranks)?;
+        ensure!(
+            run.folder.as_ref().and_then(RunFolder::budget).is_none_or(|saved| saved == budget),
+            "the rows in {} had other --minutes; repeat that run's flags, or choose another --out",
+            args.out.display()
+        );
+        Ok(run)
+    };
     // The last row asks the most of the data, so what would stop it, or its scoring, stops the run now.
     let (name, recipe) = &rows[rows.len() - 1];
-    let footage = args.footage.load(&train.clips, &recipe.clone().into(), args.seed)?;
+    let footage = args.footage.open(&train.clips, &recipe.clone().into())?;
     let begin = |name: &str, recipe: &MultiscaleRecipe| {
         Training::new(recipe.clone(), footage.clone(), args.seed, &args.device.device)
             .with_context(|| format!("cannot train {name} on {}", train.source.display()))
     };
     let trial = begin(name, recipe)?;
-    trial.left_out().iter().for_each(|clip| eprintln!("left out {clip}"));
+    trial.left_out().iter().for_each(|clip| note(format!("left out {clip}")));
     let scored = trial.model()?.predict(&frames_to_tensor(test_frames, &args.device.device)?, 1);
     scored.context("the test clips do not suit the training clips")?;
-    for (name, recipe) in missing {
-        eprintln!("training {name}");
-        let budget = Budget::Time(args.minutes);
-        match train_into(&mut begin(name, recipe)?, budget, &args.out.join(name)) {
-            Err(error) if is_divergence(&error) => eprintln!("left out {name}: {error}"),
+    let mut diverged = Vec::new();
+    for (name, recipe) in rows {
+        note(format!("training {name}"));
+        match claim(name)?.train(&mut begin(name, recipe)?) {
+            Err(error) if is_divergence(&error) => {
+                note(format!("left out {name}: {error}"));
+                diverged.push(name.as_str());
+            }
             end => drop(end.with_context(|| format!("cannot train {name}"))?),
         }
     }
-    Ok(())
+    Ok(diverged)
 }
 
 fn is_divergence(error: &anyhow::Error) -> bool {
@@ -208,27 +205,6 @@ fn is_divergence(error: &anyhow::Error) -> bool {
         error.downcast_ref(),
         Some(nextframe::Error::Train(nextframe::train::Error::Diverged { .. }))
     )
-}
-
-/// Records the settings of a new table, and refuses to add to one that was begun with others.
-fn keep_equal(settings: &Value, out: &Path, is_begun: bool) -> Result<()> {
-    let path = out.join("loss_table.json");
-    if !is_begun {
-        return std::fs::create_dir_all(out)
-            .and_then(|()| std::fs::write(&path, format!("{settings:#}")))
-            .with_context(|| format!("cannot write to --out {}", out.display()));
-    }
-    let read = || -> Result<Value> { Ok(std::fs::read_to_string(&path)?.parse()?) };
-    let earlier = read()
-        .with_context(|| format!("cannot resume from {}; choose another --out", path.display()))?;
-    for (name, value) in settings.as_object().into_iter().flatten() {
-        ensure!(
-            earlier[name] == *value,
-            "the rows in {} differ from this run in {name}; repeat that run's flags, or choose another --out",
-            out.display()
-        );
-    }
-    Ok(())
 }
 
 /// The opening window of the test clip, among the first few, in which most pixels move.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use candle_core::{Device, IndexOp, Tensor};
 use clap::Parser;
-use nextframe::data::{ArrayOptions, ClipWriter, Frame, Motion, MovingMnist, find_clips};
+use nextframe::data::{ClipWriter, Frame, Motion, MovingMnist, ReadOptions, find_clips};
 use nextframe::losses::{BceWithLogits, Mse, Reduction};
 use nextframe::lstm::{EncoderDecoder, Output};
 use nextframe::metrics::{Metrics, Totals};
@@ -16,11 +16,12 @@ use nextframe::{LstmRecipe, frames_to_tensor};
 use nextframe_examples::*;
 use serde_json::{Value, json};
 
+const BUDGET: Budget = Budget::Time(Duration::from_mins(2));
 const BATCH: usize = 50;
 /// The clips in the picture.
 const SHOWN: usize = 3;
 
-/// Trains an LSTM on bouncing digits, then scores and draws it on digits that it never saw
+/// Trains an LSTM on bouncing digits, for two minutes by default, then scores and draws it on unseen ones
 #[derive(Parser)]
 #[command(name = "moving_mnist", after_help = format!("Built-in recipes: {}", LstmRecipe::NAMES.join(", ")))]
 struct Args {
@@ -35,12 +36,8 @@ struct Args {
     /// The digits in each clip
     #[arg(long, value_name = "N", default_value_t = 2)]
     digits: usize,
-    /// Train for this many steps
-    #[arg(long, conflicts_with = "minutes", value_parser = clap::value_parser!(u64).range(1..))]
-    steps: Option<u64>,
-    /// Train for this long
-    #[arg(long, default_value = "2", value_parser = minutes, allow_negative_numbers = true)]
-    minutes: Duration,
+    #[command(flatten)]
+    run: RunFlags,
     /// Score on this array, such as mnist_test_seq.npy [default: clips of the test digits]
     #[arg(long, value_name = "FILE")]
     test: Option<PathBuf>,
@@ -53,9 +50,6 @@ struct Args {
     /// The folder for the model, its log and the pictures [default: a new one in runs]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Replace a model that is already in DIR
-    #[arg(long)]
-    overwrite: bool,
     /// The seed of the first weights and of every training clip
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -67,11 +61,11 @@ struct Args {
 }
 
 fn main() -> ExitCode {
-    run(|args: Args| {
+    run_on_ranks(|args: Args, ranks| {
         let (device, recipe) =
             (&args.device.device, args.changes.apply(find_lstm_recipe(&args.recipe)?));
         let out = args.out.clone().unwrap_or_else(|| fresh_folder("moving_mnist"));
-        claim(&out, MODEL_FILE, args.overwrite)?;
+        let mut run = args.run.claim(&out, BUDGET, ranks)?;
         let (frames_in, frames) = (recipe.frames_in, recipe.frames_in + recipe.frames_out);
         let [seen, unseen] = digits(args.mnist.as_deref())?;
         let clips = MovingMnist::new(seen, args.digits, Motion::STANDARD, args.seed)?;
@@ -81,11 +75,10 @@ fn main() -> ExitCode {
         // Finds a faulty --test before the run, without holding it in memory throughout.
         test_clips(&args, unseen.clone(), frames)?.1(0)?;
 
-        let end = train_into(
-            &mut training,
-            args.steps.map_or(Budget::Time(args.minutes), Budget::Steps),
-            &out,
-        )?;
+        let end = run.train(&mut training)?;
+        if ranks.rank() > 0 {
+            return Ok(String::new());
+        }
         let model = training.model()?;
         let (count, test_clip) = test_clips(&args, unseen, frames)?;
         let mut scores = [Scorer::new(), Scorer::new()];
@@ -128,10 +121,8 @@ fn test_clips(args: &Args, unseen: MovingMnist, frames: usize) -> Result<(usize,
             Box::new(move |index| Ok(unseen.sample(0, index, frames))),
         ));
     };
-    let clips = find_clips(
-        path,
-        &ArrayOptions { layout: Some(args.layout.clone()), ..Default::default() },
-    )?;
+    let clips =
+        find_clips(path, &ReadOptions { layout: Some(args.layout.clone()), ..Default::default() })?;
     let count = wanted.unwrap_or(usize::MAX).min(clips.len());
     let read = move |index: usize| {
         let (clip, all) = (&clips[index], clips[index].read()?);

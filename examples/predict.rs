@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use clap::Parser;
 use nextframe::data::{Clip, ClipWriter};
 use nextframe::{frames_to_tensor, rollout, tensor_to_frame};
-use nextframe_examples::{ArrayFlags, DeviceFlag};
+use nextframe_examples::{DeviceFlag, ReadFlags};
 use serde_json::json;
 
 /// Predicts the frames after a clip's last, at its size and frame rate
@@ -32,14 +32,14 @@ struct Args {
     #[command(flatten)]
     device: DeviceFlag,
     #[command(flatten)]
-    arrays: ArrayFlags,
+    reading: ReadFlags,
 }
 
 fn main() -> ExitCode {
     nextframe_examples::run(|args: Args| {
         let (device, frames) = (&args.device.device, args.frames as usize);
         let predictor = nextframe::load(&args.model, device)?;
-        let clip = Clip::open(&args.input, &args.arrays.options())?;
+        let clip = Clip::open(&args.input, &args.reading.options())?;
         for (flag, path) in [("--input", &args.input), ("--model", &args.model)] {
             let is_same = path
                 .canonicalize()

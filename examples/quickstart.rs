@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use candle_core::{Device, Tensor};
 use clap::Parser;
-use nextframe::data::{ArrayOptions, Clip, ClipWriter, Depth, Footage, Frame};
+use nextframe::data::{Clip, ClipWriter, Depth, Footage, Frame, ReadOptions};
 use nextframe::train::{Budget, progress_bar};
 use nextframe::{
     Evaluation, LastFrame, Model, OpticalFlow, Predictor, Recipe, Training, frames_to_tensor,
@@ -42,14 +42,13 @@ struct Args {
 fn main() -> ExitCode {
     nextframe_examples::run(|args: Args| {
         let device = &args.device.device;
-        let frames = Clip::open(FOOTAGE, &ArrayOptions::default())?.read()?;
+        let frames = Clip::open(FOOTAGE, &ReadOptions::default())?.read()?;
         let (seen, unseen) = frames.split_at(frames.len().saturating_sub(UNSEEN_FRAMES));
         let mut gif = ClipWriter::create(args.out.join("prediction.gif"), UNSEEN_FRAMES - 4)?
             .frame_rate(FRAME_RATE);
 
         eprintln!("training for {} steps on {} frames", args.steps, seen.len());
-        let footage =
-            Footage { runs: vec![("cockatoo".into(), seen.to_vec())], ..Footage::default() };
+        let footage = Footage::of_frames("cockatoo", seen.to_vec());
         let mut training = Training::new(Recipe::named("guided")?, footage, args.seed, device)?;
         let end = training.run(Budget::Steps(args.steps), progress_bar())?;
         let model = training.model()?;

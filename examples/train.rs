@@ -1,27 +1,32 @@
 //! Trains a model on your own clips.
 
-use std::path::PathBuf;
+use std::num::NonZeroU64;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
-use nextframe::data::find_clips;
-use nextframe::train::Budget;
+use nextframe::data::{Clip, find_clips};
+use nextframe::train::{Budget, RunFolder};
 use nextframe::{
     Architecture, Input, LstmRecipe, Model, MultiscaleRecipe, Reader, Recipe, Training,
 };
 use nextframe_examples::*;
 use serde_json::json;
 
-/// Trains a model on your own clips, and saves DIR/model.safetensors
+const BUDGET: Budget = Budget::Time(Duration::from_mins(5));
+/// The most memory for held-out footage, which is needed only until its patches are cut.
+const VALIDATION_BYTES: usize = 256 << 20;
+
+/// Trains a model on your own clips, for five minutes by default, and saves DIR/model.safetensors
 #[derive(Parser)]
 #[command(name = "train", after_help = format!("Built-in recipes: {}", Recipe::names().join(", ")))]
 struct Args {
     /// A clip, a folder tree of clips, an array of clips, or a .txt file that lists clips
     #[arg(long, required_unless_present = "print_recipe")]
     data: Option<PathBuf>,
-    /// The folder for the model and its log
+    /// The folder for the model, its checkpoint, its log and its pictures
     #[arg(long, value_name = "DIR", required_unless_present = "print_recipe")]
     out: Option<PathBuf>,
     /// A built-in recipe, or a TOML file [default: guided, or one that suits an LSTM from --init]
@@ -44,18 +49,17 @@ struct Args {
     /// The side of the patches to train on [default: the recipe's]
     #[arg(long, value_name = "PIXELS")]
     patch: Option<usize>,
-    /// Train for this many steps
-    #[arg(long, conflicts_with = "minutes", value_parser = clap::value_parser!(u64).range(1..))]
-    steps: Option<u64>,
-    /// Train for this long, once the data is loaded
-    #[arg(long, default_value = "5", value_parser = minutes, allow_negative_numbers = true)]
-    minutes: Duration,
+    /// Held-out clips to validate on; the model that does best on them is DIR/best.safetensors
+    #[arg(long, value_name = "DATA")]
+    validation: Option<PathBuf>,
+    /// The steps between validations [default: 500]
+    #[arg(long, value_name = "N", requires = "validation")]
+    validate_every: Option<NonZeroU64>,
+    #[command(flatten)]
+    run: RunFlags,
     /// Start from this model, whose shape replaces the recipe's
     #[arg(long, value_name = "MODEL")]
     init: Option<PathBuf>,
-    /// Replace a model that is already in DIR
-    #[arg(long)]
-    overwrite: bool,
     #[command(flatten)]
     footage: FootageFlag,
     /// The seed of the first weights and of every sample
@@ -69,66 +73,89 @@ struct Args {
     #[command(flatten)]
     percepts: PerceptFlags,
     #[command(flatten)]
-    arrays: ArrayFlags,
+    reading: ReadFlags,
 }
 
 fn main() -> ExitCode {
-    nextframe_examples::run(|args: Args| {
+    run_on_ranks(|args: Args, ranks| {
         let device = &args.device.device;
         let init = args.init.as_ref().map(|path| Model::load(path, device)).transpose()?;
         let recipe = recipe(&args, init.as_ref())?;
         let (false, Some(data), Some(out)) = (args.print_recipe, &args.data, &args.out) else {
             return Ok(recipe.to_toml()?);
         };
-        let clips = find_clips(data, &args.arrays.options())?;
-        let input = match &recipe {
-            Recipe::Lstm(recipe) => {
-                args.percepts.input()?.or(recipe.percepts.clone().map(Input::Percepts))
-            }
-            Recipe::Multiscale(_) => None,
-        };
-        let path = claim(out, MODEL_FILE, args.overwrite)?;
-        let training = match (recipe, input) {
-            (Recipe::Lstm(recipe), Some(input)) => {
-                let reader = Reader::new(input, &args.percepts.cache, device)?;
-                training_on_videos(
-                    recipe,
-                    read_videos(&reader, &clips, &args.footage)?,
-                    args.seed,
-                    device,
-                )
-            }
-            (recipe, _) => {
-                let footage = args.footage.load(&clips, &recipe, args.seed)?;
-                Training::new(recipe, footage, args.seed, device).map_err(Into::into)
-            }
-        };
-        let mut training =
-            training.with_context(|| format!("cannot train on {}", data.display()))?;
-        training.left_out().iter().for_each(|clip| eprintln!("left out {clip}"));
-        if let Some(model) = &init {
-            training.start_from(model).context("cannot use --init")?;
+        let options = args.reading.options();
+        let mut clips = find_clips(data, &options)?;
+        let held_out =
+            args.validation.as_ref().map(|path| find_clips(path, &options)).transpose()?;
+        if let Some(held_out) = &held_out {
+            clips = without(clips, "--data", held_out)?;
+        }
+        let mut run = args.run.claim(out, BUDGET, ranks)?;
+        run.validate_every = args.validate_every;
+        let mut training = prepare(&args, recipe, (data, &clips), held_out.as_deref())?;
+        if let Some(model) = init {
+            training.start_from(&model).context("cannot use --init")?;
         }
 
-        let budget = args.steps.map_or(Budget::Time(args.minutes), Budget::Steps);
-        let end = train_into(&mut training, budget, out)?;
+        let (end, path) = (run.train(&mut training)?, out.join(RunFolder::MODEL));
         let report = json!({
             "steps": end.steps,
             "loss": end.loss,
             "terms": end.terms,
             "seconds": end.elapsed.as_secs_f64(),
+            "validation": end.validation,
+            "best": end.best,
             "model": path.to_string_lossy(),
         });
-        Ok(match args.json {
-            true => report.to_string(),
-            false => format!(
-                "saved {} after {} steps, at a loss of {:.4}",
-                path.display(),
-                end.steps,
-                end.loss
-            ),
-        })
+        let (steps, loss) = (end.steps, end.loss);
+        let mut text =
+            format!("saved {} after {steps} steps, at a loss of {loss:.4}", path.display());
+        if let Some(best) = end.best {
+            let (file, steps, loss) = (RunFolder::BEST, best.steps, best.loss);
+            text += &format!("\n{file} is from step {steps}, at a validation loss of {loss:.4}");
+        }
+        Ok(if args.json { report.to_string() } else { text })
     })
+}
+
+/// Reads the clips, as patches or as percepts.
+fn prepare(
+    args: &Args,
+    recipe: Recipe,
+    (data, clips): (&Path, &[Clip]),
+    held_out: Option<&[Clip]>,
+) -> Result<Training> {
+    let (device, unusable) =
+        (&args.device.device, || format!("cannot train on {}", data.display()));
+    let say = |clip: &_| note(format!("left out {clip}"));
+    if let Recipe::Lstm(lstm) = &recipe
+        && let Some(input) = args.percepts.input()?.or(lstm.percepts.clone().map(Input::Percepts))
+    {
+        let reader = Reader::new(input, &args.percepts.cache, device)?;
+        let windows = |clips: &[Clip], seed| {
+            let videos = read_videos(&reader, clips, &args.footage)?;
+            windows_of(clips.iter().map(Clip::to_string).zip(videos).collect(), lstm.window(), seed)
+        };
+        let sample = windows(clips, args.seed).with_context(unusable)?;
+        let mut training = Training::on_sequences(lstm.clone(), sample, args.seed, device)
+            .with_context(unusable)?;
+        if let Some(clips) = held_out {
+            let held = windows(clips, u64::MAX)
+                .and_then(|sample| Ok(training.hold_out_sequences(sample)?));
+            held.context("cannot use --validation")?;
+        }
+        return Ok(training);
+    }
+    // First, so that a fault in the smaller set shows sooner.
+    let held_out = held_out.map(|clips| recipe.footage(clips, VALIDATION_BYTES)).transpose()?;
+    let footage = args.footage.open(clips, &recipe)?;
+    let mut training = Training::new(recipe, footage, args.seed, device).with_context(unusable)?;
+    training.left_out().iter().for_each(say);
+    if let Some(footage) = held_out {
+        training.hold_out(footage).context("cannot use --validation")?.iter().for_each(say);
+    }
+    Ok(training)
 }
 
 fn recipe(args: &Args, init: Option<&Model>) -> Result<Recipe> {
@@ -159,6 +186,7 @@ fn multiscale(
     if args.changes.paper_size {
         recipe = recipe.paper_size();
     }
+    recipe.batch = args.changes.batch.unwrap_or(recipe.batch);
     recipe.model.guided |= args.guided;
     recipe.model.frames_in = args.frames_in.unwrap_or(recipe.model.frames_in);
     recipe.model.frames_out = args.frames_out.unwrap_or(recipe.model.frames_out);

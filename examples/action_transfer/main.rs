@@ -6,12 +6,11 @@ mod task;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Parser, ValueEnum};
 use nextframe::train::Budget;
-use nextframe::{Input, LstmRecipe, Model, Tuning};
+use nextframe::{Input, LstmRecipe, Model, Training, Tuning};
 use nextframe_examples::*;
 
 use curve::Curve;
@@ -20,6 +19,8 @@ use task::{Task, Unlabelled};
 const CLASSIFIER_FILE: &str = "classifier.safetensors";
 
 /// Measures what pretraining on unlabelled video is worth to an action classifier
+///
+/// --steps, --minutes and --resume are about the pretraining, which takes 4,000 steps by default.
 #[derive(Parser)]
 #[command(name = "action_transfer", group = ArgGroup::new("source"), group = ArgGroup::new("official"))]
 struct Args {
@@ -48,7 +49,7 @@ struct Args {
     #[arg(long, value_name = "DIR", requires = "data")]
     test: Option<PathBuf>,
     /// Take this LSTM model's encoder, and pretrain nothing
-    #[arg(long, value_name = "MODEL", conflicts_with_all = ["unlabelled", "recipe", "cell", "steps", "minutes", "paper_size", "units", "layers", "optimizer"])]
+    #[arg(long, value_name = "MODEL", conflicts_with_all = ["unlabelled", "recipe", "cell", "steps", "minutes", "paper_size", "units", "layers", "optimizer", "batch", "resume"])]
     init: Option<PathBuf>,
     /// The clips to pretrain on [default: the training clips, without their labels]
     #[arg(long, value_name = "DATA")]
@@ -61,12 +62,8 @@ struct Args {
     cell: Option<Cell>,
     #[command(flatten)]
     changes: RecipeFlags,
-    /// Pretrain for this many steps
-    #[arg(long, default_value_t = 4000, conflicts_with = "minutes", value_parser = clap::value_parser!(u64).range(1..))]
-    steps: u64,
-    /// Pretrain for this long instead
-    #[arg(long, value_parser = minutes, allow_negative_numbers = true)]
-    minutes: Option<Duration>,
+    #[command(flatten)]
+    run: RunFlags,
     /// The labelled videos of each class, for each point of the curve [default: 1 2 4 8 16]
     #[arg(long, value_name = "N", num_args = 1.., value_parser = clap::value_parser!(u32).range(1..))]
     per_class: Vec<u32>,
@@ -85,9 +82,6 @@ struct Args {
     /// The folder for the classifier, the encoder and the plot [default: a new one in runs]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Replace the models that are already in DIR
-    #[arg(long)]
-    overwrite: bool,
     /// The seed of every draw
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -101,7 +95,7 @@ struct Args {
     #[command(flatten)]
     percepts: PerceptFlags,
     #[command(flatten)]
-    arrays: ArrayFlags,
+    reading: ReadFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -111,7 +105,7 @@ enum Cell {
 }
 
 fn main() -> ExitCode {
-    run(|args: Args| {
+    run_on_ranks(|args: Args, ranks| {
         let device = &args.device.device;
         ensure!(
             args.rates.iter().all(|rate| rate.is_normal() && *rate > 0.0),
@@ -119,11 +113,17 @@ fn main() -> ExitCode {
         );
         ensure!((0.0..1.0).contains(&args.dropout), "--dropout must be at least 0 and below 1");
         let out = args.out.clone().unwrap_or_else(|| fresh_folder("action_transfer"));
-        let classifier_path = claim(&out, CLASSIFIER_FILE, args.overwrite)?;
+        let classifier_path = out.join(CLASSIFIER_FILE);
+        ensure!(
+            args.run.overwrite || !classifier_path.exists(),
+            "{} exists; choose another --out, or pass --overwrite",
+            classifier_path.display()
+        );
         let init = args.init.as_ref().map(|path| Model::load(path, device)).transpose()?;
-        if init.is_none() {
-            claim(&out, MODEL_FILE, args.overwrite)?;
-        }
+        // With --init nothing is trained into the folder, so a run that is there comes to no harm.
+        let flags =
+            RunFlags { overwrite: args.run.overwrite || init.is_some(), ..args.run.clone() };
+        let mut run = flags.claim(&out, Budget::Steps(4000), ranks)?;
         let (task, unlabelled) = Task::new(&args, init.as_ref())?;
         let encoder = match init {
             Some(model) => model,
@@ -133,20 +133,20 @@ fn main() -> ExitCode {
                     Unlabelled::Digits(clips) => {
                         training_on_digits(recipe, clips, args.seed, device)
                     }
-                    Unlabelled::Videos(videos) => {
-                        training_on_videos(recipe, videos, args.seed, device)
-                    }
+                    Unlabelled::Videos(videos) => windows_of(videos, recipe.window(), args.seed)
+                        .and_then(|sample| {
+                            Ok(Training::on_sequences(recipe, sample, args.seed, device)?)
+                        }),
                 }
                 .context("cannot pretrain")?;
-                eprintln!("pretraining");
-                train_into(
-                    &mut training,
-                    args.minutes.map_or(Budget::Steps(args.steps), Budget::Time),
-                    &out,
-                )?;
+                note("pretraining");
+                run.train(&mut training)?;
                 training.model()?
             }
         };
+        if ranks.rank() > 0 {
+            return Ok(String::new());
+        }
         let (rows, classifier) = Curve { args: &args, task: &task, encoder: &encoder }.measure()?;
         classifier.save(classifier_path)?;
         report::plot(&rows, &out.join("transfer.svg"))?;
@@ -172,7 +172,7 @@ fn pretraining(args: &Args, input: &Input, unlabelled: Option<&Unlabelled>) -> R
         (chosen.lstm.reconstruction, chosen.lstm.future);
     if let Some(Unlabelled::Videos(videos)) = unlabelled {
         // The paper's 16 and 13, or their like in clips that are mostly shorter.
-        let mut lengths: Vec<_> = videos.iter().map(|video| video.frames()).collect();
+        let mut lengths: Vec<_> = videos.iter().map(|(_, video)| video.frames()).collect();
         let frames = (*lengths.select_nth_unstable(videos.len() / 2).1).clamp(2, 29);
         recipe.frames_out = (frames * 13 / 29).max(1);
         recipe.frames_in = frames - recipe.frames_out;

@@ -1,14 +1,13 @@
 //! The labelled and unlabelled videos that the flags name.
 
 use std::collections::HashSet;
-use std::hash::{DefaultHasher, Hasher};
 
 use anyhow::{Context, Result, bail, ensure};
 use nextframe::data::{
     Actions, Clip, Digits, Labelled, Missing, Motion, MovingMnist, Sequence, find_clips,
 };
 use nextframe::{Architecture, Input, LstmArchitecture, Model, Reader, Recipe};
-use nextframe_examples::{digits, read_videos};
+use nextframe_examples::{digits, note, read_videos, without};
 
 use crate::Args;
 
@@ -31,12 +30,13 @@ pub struct Task {
 
 pub enum Unlabelled {
     Digits(MovingMnist),
-    Videos(Vec<Sequence>),
+    /// Each with its name.
+    Videos(Vec<(String, Sequence)>),
 }
 
 impl Task {
     pub fn new(args: &Args, init: Option<&Model>) -> Result<(Self, Unlabelled)> {
-        let (options, split) = (args.arrays.options(), usize::from(args.split));
+        let (options, split) = (args.reading.options(), usize::from(args.split));
         let missing = if args.skip_missing { Missing::Skip } else { Missing::Refuse };
         let encoder = match init.map(Model::architecture) {
             Some(Architecture::Lstm(encoder)) => Some(encoder),
@@ -45,10 +45,10 @@ impl Task {
         };
         let clips = match (&args.ucf101, &args.hmdb51, &args.splits, &args.data) {
             (Some(folder), _, Some(lists), _) => {
-                Some(("ucf101", Actions::ucf101(folder, lists, split, missing)?))
+                Some(("ucf101", Actions::ucf101(folder, lists, split, missing, &options)?))
             }
             (_, Some(folder), Some(lists), _) => {
-                Some(("hmdb51", Actions::hmdb51(folder, lists, split, missing)?))
+                Some(("hmdb51", Actions::hmdb51(folder, lists, split, missing, &options)?))
             }
             (.., Some(folder)) => Some((
                 "folders",
@@ -61,7 +61,11 @@ impl Task {
         let input = match &clips {
             Some((_, (actions, skipped))) => {
                 warn(actions, *skipped, init.is_some());
-                unlabelled = unlabelled.map(|clips| without(clips, &actions.test)).transpose()?;
+                unlabelled = unlabelled
+                    .map(|clips| {
+                        without(clips, "--unlabelled", actions.test.iter().map(|(clip, _)| clip))
+                    })
+                    .transpose()?;
                 input(args, &actions.train[0].0, encoder.as_ref())?
             }
             None => Input::Pixels { side: SIDE, channels: 1 },
@@ -83,8 +87,11 @@ impl Task {
         }
         let (task, default) = match clips {
             Some((source, (actions, skipped))) => {
+                let names: Vec<_> =
+                    actions.train.iter().map(|(clip, _)| clip.to_string()).collect();
                 let actions = read(&reader, actions, args)?;
-                let videos = actions.train.iter().map(|(video, _)| video.clone()).collect();
+                let videos = actions.train.iter().map(|(video, _)| video.clone());
+                let videos = names.into_iter().zip(videos).collect();
                 (
                     Self { source, actions, input, skipped, is_endless: false },
                     Unlabelled::Videos(videos),
@@ -92,9 +99,9 @@ impl Task {
             }
             None => Self::of_digits(args, input)?,
         };
-        let unlabelled =
-            unlabelled.map(|clips| read_videos(&reader, &clips, &args.footage)).transpose()?;
-        Ok((task, unlabelled.map_or(default, Unlabelled::Videos)))
+        let Some(clips) = unlabelled else { return Ok((task, default)) };
+        let videos = read_videos(&reader, &clips, &args.footage)?;
+        Ok((task, Unlabelled::Videos(clips.iter().map(Clip::to_string).zip(videos).collect())))
     }
 
     fn of_digits(args: &Args, input: Input) -> Result<(Self, Unlabelled)> {
@@ -135,41 +142,21 @@ impl Task {
 
 fn warn(actions: &Actions, skipped: usize, has_init: bool) {
     if skipped > 0 {
-        eprintln!(
+        note(format!(
             "skipped {skipped} listed clips, so these accuracies do not compare with published ones"
-        );
+        ));
     }
     let trained: HashSet<_> = actions.train.iter().map(|(_, class)| class).collect();
     let hopeless = actions.test.iter().filter(|(_, class)| !trained.contains(class)).count();
     if hopeless > 0 {
-        eprintln!(
+        note(format!(
             "{hopeless} of the {} test clips are of classes with no training clip",
             actions.test.len()
-        );
+        ));
     }
     if has_init {
-        eprintln!("if --init was trained on any of the test clips, the gain is overstated");
+        note("if --init was trained on any of the test clips, the gain is overstated");
     }
-}
-
-/// The `unlabelled` clips that are not among the `test` clips.
-fn without(unlabelled: Vec<Clip>, test: &Labelled<Clip>) -> Result<Vec<Clip>> {
-    let identity = |clip: &Clip| {
-        let mut hasher = DefaultHasher::new();
-        clip.fingerprint(&mut hasher).map(|()| hasher.finish())
-    };
-    let test = test.iter().map(|(clip, _)| identity(clip)).collect::<Result<HashSet<_>, _>>()?;
-    let (all, mut kept) = (unlabelled.len(), Vec::new());
-    for clip in unlabelled {
-        if !test.contains(&identity(&clip)?) {
-            kept.push(clip);
-        }
-    }
-    ensure!(!kept.is_empty(), "--unlabelled holds only test clips");
-    if kept.len() < all {
-        eprintln!("left {} test clips out of --unlabelled", all - kept.len());
-    }
-    Ok(kept)
 }
 
 /// What the flags ask for, or else what a saved encoder reads, or else what suits the `first` clip.
@@ -189,9 +176,9 @@ fn input(args: &Args, first: &Clip, encoder: Option<&LstmArchitecture>) -> Resul
         _ if first.is_matrix() => Ok(Input::Features),
         _ if cfg!(feature = "percepts") => Ok(Input::Percepts("resnet18".into())),
         _ => {
-            eprintln!(
+            note(format!(
                 "reading {SIDE}x{SIDE} pixels; for a pretrained ResNet's percepts, add --features percepts to cargo run"
-            );
+            ));
             pixels()
         }
     }
@@ -202,7 +189,7 @@ fn read(
     Actions { classes, train, test }: Actions,
     args: &Args,
 ) -> Result<Actions<Sequence>> {
-    eprintln!("reading {} clips to train on and {} to test on", train.len(), test.len());
+    note(format!("reading {} clips to train on and {} to test on", train.len(), test.len()));
     let (clips, labels): (Vec<_>, Vec<_>) = train.iter().chain(&test).cloned().unzip();
     let mut labelled: Vec<_> =
         read_videos(reader, &clips, &args.footage)?.into_iter().zip(labels).collect();

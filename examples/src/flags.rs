@@ -1,10 +1,11 @@
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use candle_core::Device;
 use clap::Args;
 use nextframe::Recipe;
-use nextframe::data::{ArrayOptions, Clip, Footage};
+use nextframe::data::{Clip, Footage, ReadOptions, View};
 
 /// The `--device` flag.
 #[derive(Args)]
@@ -36,41 +37,64 @@ pub fn minutes(text: &str) -> Result<Duration> {
 /// The `--footage-memory` flag.
 #[derive(Args)]
 pub struct FootageFlag {
-    /// The most memory for decoded footage and its guides; of more, patches come from an even sample
-    #[arg(long, value_name = "MIB", default_value_t = 6144)]
+    /// The most memory for decoded footage and its guides; more than that takes turns in it
+    #[arg(long, value_name = "MIB", default_value_t = 1280)]
     pub footage_memory: usize,
 }
 
 impl FootageFlag {
-    /// Decodes `clips` for `recipe`, and says if only a sample of them fits.
-    pub fn load(&self, clips: &[Clip], recipe: &Recipe, seed: u64) -> Result<Footage> {
-        // Each window adds one frame, and keeps its guide.
-        let guide =
-            if let Recipe::Multiscale(recipe) = recipe { recipe.model.guide_frames() } else { 0 };
-        let bytes = self.footage_memory.saturating_mul(1 << 20) / guide.saturating_add(1);
-        let footage = Footage::load(clips, recipe.window(), bytes, seed)?;
-        if footage.runs_dropped > 0 {
-            let (kept, dropped) = (footage.runs.len() as f64, footage.runs_dropped as f64);
-            let share = 100.0 * kept / (kept + dropped);
-            eprintln!("using an even {share:.1}% of the footage; raise --footage-memory for more");
+    /// The limit in bytes.
+    pub fn bytes(&self) -> usize {
+        self.footage_memory.saturating_mul(1 << 20)
+    }
+
+    /// Reads `clips` through for `recipe`, and says if they will have to take turns in memory.
+    pub fn open(&self, clips: &[Clip], recipe: &Recipe) -> Result<Footage> {
+        let footage = recipe.footage(clips, self.bytes())?;
+        if !footage.fits() {
+            crate::note(
+                "the footage is larger than --footage-memory, so its parts will take turns",
+            );
         }
         Ok(footage)
     }
 }
 
-/// The flags that say how to read an array.
+/// The flags that say how to read clips.
 #[derive(Args)]
-#[command(next_help_heading = "Arrays (.npy, .npz)")]
-pub struct ArrayFlags {
-    /// A letter for each axis, such as tnhw or ntchw: n clip, t time, c channel, h height, w width
+#[command(next_help_heading = "Reading clips")]
+pub struct ReadFlags {
+    /// A letter for each axis of an array, such as tnhw or ntchw: n clip, t time, c channel, h height, w width
     #[arg(long)]
     layout: Option<String>,
-    /// The values that mean black and white [default: an integer type's span, or 0,1]
+    /// An array's values for black and white [default: an integer type's span, or 0,1]
     #[arg(long, value_name = "LOW,HIGH", allow_hyphen_values = true, value_parser = range)]
     range: Option<[f64; 2]>,
     /// Which array of an .npz to read
     #[arg(long)]
     key: Option<String>,
+    /// Keep this part of each frame: centred, or this far from the left and the top
+    #[arg(long, value_name = "WxH[+X+Y]", value_parser = crop)]
+    crop: Option<([usize; 2], Option<[usize; 2]>)>,
+    /// Resize each frame, after any crop
+    #[arg(long, value_name = "WxH", value_parser = size)]
+    resize: Option<[usize; 2]>,
+    /// Keep one frame in this many
+    #[arg(long, value_name = "N")]
+    frame_stride: Option<NonZeroUsize>,
+}
+
+fn size(text: &str) -> Result<[usize; 2]> {
+    let (width, height) = text.split_once(['x', 'X']).context("expected WxH, such as 320x240")?;
+    Ok([width.parse::<NonZeroUsize>()?.get(), height.parse::<NonZeroUsize>()?.get()])
+}
+
+fn crop(text: &str) -> Result<([usize; 2], Option<[usize; 2]>)> {
+    match text.split('+').collect::<Vec<_>>()[..] {
+        [whole] => Ok((size(whole)?, None)),
+        [whole, left, top] => Ok((size(whole)?, Some([left.parse()?, top.parse()?]))),
+        _ => bail!("expected WxH or WxH+X+Y, such as 320x240+0+16"),
+    }
 }
 
 fn range(text: &str) -> Result<[f64; 2]> {
@@ -78,9 +102,12 @@ fn range(text: &str) -> Result<[f64; 2]> {
     Ok([low.trim().parse()?, high.trim().parse()?])
 }
 
-impl ArrayFlags {
+impl ReadFlags {
     /// The library's form of these flags.
-    pub fn options(&self) -> ArrayOptions {
-        ArrayOptions { layout: self.layout.clone(), range: self.range, key: self.key.clone() }
+    pub fn options(&self) -> ReadOptions {
+        let (crop, corner) = self.crop.unzip();
+        let view =
+            View { crop, corner: corner.flatten(), resize: self.resize, stride: self.frame_stride };
+        ReadOptions { layout: self.layout.clone(), range: self.range, key: self.key.clone(), view }
     }
 }

@@ -5,7 +5,7 @@ use candle_core::Tensor;
 use font8x8::{BASIC_FONTS, UnicodeFonts};
 use ndarray::{Array3, s};
 use nextframe::data::{ClipWriter, Depth, Frame};
-use nextframe::tensor_to_frame;
+use nextframe::{Preview, tensor_to_frame};
 
 const GLYPH: usize = 8;
 const MARGIN: usize = 6;
@@ -40,6 +40,30 @@ pub fn captioned_grid(cells: &[(impl AsRef<str>, Tensor)], columns: usize) -> Re
             .assign(&frame.slice(s![..channels, .., ..]));
     }
     Ok(Frame::from_planes(page.view(), Depth::U8))
+}
+
+/// A few samples side by side: the last frame read, then the truth and the prediction at the first
+/// and the last step.
+pub(crate) fn of_preview(Preview { context, truth, prediction, .. }: &Preview) -> Result<Frame> {
+    const SIDE: usize = 128;
+    let (samples, steps, _, height, width) = truth.dims5()?;
+    let mut rows = vec![("last input".to_owned(), context, context.dim(1)? - 1)];
+    for step in std::collections::BTreeSet::from([1, steps]) {
+        rows.push((format!("truth {step}"), truth, step - 1));
+        rows.push((format!("model {step}"), prediction, step - 1));
+    }
+    let (samples, zoom, mut cells) =
+        (samples.min(8), (SIDE / height.max(width)).max(1), Vec::new());
+    for (caption, frames, time) in rows {
+        let frames = frames
+            .narrow(1, time, 1)?
+            .squeeze(1)?
+            .upsample_nearest2d(zoom * height, zoom * width)?;
+        for sample in 0..samples {
+            cells.push((caption.clone(), frames.get(sample)?));
+        }
+    }
+    captioned_grid(&cells, samples)
 }
 
 /// Writes one frame, in the format that `path` ends with.

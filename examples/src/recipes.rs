@@ -26,6 +26,9 @@ pub struct RecipeFlags {
     /// Use this optimiser, at a rate that suits it: adam, rmsprop, momentum or sgd
     #[arg(long, value_parser = optimizer)]
     pub optimizer: Option<Method>,
+    /// The samples in a step, on each rank [default: the recipe's]
+    #[arg(long, value_name = "N")]
+    pub batch: Option<usize>,
     /// The units in each layer of an LSTM [default: the recipe's]
     #[arg(long, value_name = "N")]
     pub units: Option<usize>,
@@ -47,6 +50,7 @@ impl RecipeFlags {
         if let Some(optimizer) = self.optimizer {
             recipe = recipe.with_optimizer(optimizer);
         }
+        recipe.batch = self.batch.unwrap_or(recipe.batch);
         let mut units = recipe.lstm.encoder.cells.units.clone();
         units.resize(self.layers.map_or(units.len(), usize::from), units[units.len() - 1]);
         units.iter_mut().for_each(|units| *units = self.units.unwrap_or(*units));

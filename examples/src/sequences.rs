@@ -4,15 +4,16 @@ use anyhow::{Result, ensure};
 use candle_core::Device;
 use clap::Args;
 use indicatif::ProgressIterator;
-use nextframe::data::{Clip, Digits, MovingMnist, Sequence, WindowSampler};
+use ndarray::ArrayD;
+use nextframe::data::{Clip, Digits, LeftOut, MovingMnist, Sequence, WindowSampler};
 use nextframe::{Input, LstmRecipe, Reader, Training};
 
-use crate::FootageFlag;
+use crate::{FootageFlag, note};
 
 /// MNIST's training and test digits from `--mnist`, or else ones that are drawn here.
 pub fn digits(folder: Option<&Path>) -> Result<[Digits; 2]> {
     let Some(folder) = folder else {
-        eprintln!("using digits that this program draws itself; give --mnist DIR for MNIST's");
+        note("using digits that this program draws itself; give --mnist DIR for MNIST's");
         return Ok([Digits::drawn(5000, 0), Digits::drawn(1000, 1)]);
     };
     Ok(Digits::mnist(folder)?)
@@ -30,29 +31,22 @@ pub fn training_on_digits(
     Ok(Training::on_sequences(recipe, sample, seed, device)?)
 }
 
-/// Starts training on those of `videos` that hold the recipe's window.
-pub fn training_on_videos(
-    recipe: LstmRecipe,
-    mut videos: Vec<Sequence>,
+/// Samples windows of `frames` frames from those of the named `videos` that are long enough.
+pub fn windows_of(
+    videos: Vec<(String, Sequence)>,
+    frames: usize,
     seed: u64,
-    device: &Device,
-) -> Result<Training> {
-    let (window, all) = (recipe.window(), videos.len());
-    videos.retain(|video| video.frames() >= window);
-    ensure!(!videos.is_empty(), "every clip has too few frames: {window} are needed");
-    if videos.len() < all {
-        eprintln!(
-            "left out {} of {all} clips, which have under {window} frames",
-            all - videos.len()
-        );
+) -> Result<impl Fn(u64, usize) -> ArrayD<f32> + Send + Sync + 'static> {
+    let mut usable = Vec::new();
+    for (name, video) in videos {
+        match video.frames() < frames {
+            true => note(format!("left out {}", LeftOut::too_short(name, video.frames(), frames))),
+            false => usable.push(video),
+        }
     }
-    let sampler = WindowSampler::new(videos, window, seed)?;
-    Ok(Training::on_sequences(
-        recipe,
-        move |step, index| sampler.sample(step, index).1,
-        seed,
-        device,
-    )?)
+    ensure!(!usable.is_empty(), "every clip has too few frames: {frames} are needed");
+    let sampler = WindowSampler::new(usable, frames, seed)?;
+    Ok(move |step, index| sampler.sample(step, index).1)
 }
 
 /// The flags that choose percepts.

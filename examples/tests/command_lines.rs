@@ -7,9 +7,10 @@ use std::path::Path;
 
 use candle_core::Tensor;
 use ndarray::Array3;
-use nextframe::data::{ArrayOptions, Clip, Depth, Frame};
+use nextframe::data::{Clip, Depth, Frame, ReadOptions};
+use nextframe::train::Log;
 use nextframe_testing::{References, real_data, values};
-use serde_json::Value;
+use serde_json::{Value, json};
 use shell::{Shell, parse};
 
 #[test]
@@ -183,7 +184,7 @@ fn a_predicted_video_has_its_inputs_size_and_rate() {
             .unwrap(),
     );
     let rate = |path: &Path| {
-        Clip::open(path, &ArrayOptions::default()).unwrap().frame_rate().unwrap().unwrap()
+        Clip::open(path, &ReadOptions::default()).unwrap().frame_rate().unwrap().unwrap()
     };
     assert_eq!((shell.read("next.mp4").len(), shell.read("next.mp4")[0].dim()), (5, (144, 176, 3)));
     assert_eq!(rate(&shell.path("next.mp4")), rate(&input));
@@ -307,7 +308,7 @@ fn adversarial_training_logs_every_term() {
     let report = shell.json(
         "train --data clip.npy --out run --recipe adv --init first/model.safetensors --patch 40 --optimizer sgd --steps 2",
     );
-    let line: Value = fs::read_to_string(shell.path("run/log.jsonl")).unwrap().parse().unwrap();
+    let line = json!(Log::read(shell.path("run/log.csv")).unwrap().pop());
     for term in [
         "lp",
         "gdl",
@@ -318,7 +319,7 @@ fn adversarial_training_logs_every_term() {
     ] {
         assert!(line[term].is_f64() && line[term] == report["terms"][term], "{term}: {line}");
     }
-    assert!(line["steps"] == 2 && line["learning_rate"].as_f64().unwrap() > 0.02, "{line}");
+    assert!(line["steps"] == 2.0 && line["learning_rate"].as_f64().unwrap() > 0.02, "{line}");
     shell.fails("train --data clip.npy --out new --recipe adv --patch 16", &["25x25", "16x16"]);
     shell.fails("train --print-recipe --frames-in 18446744073709551615", &["frames_in", "4096"]);
     shell.fails("train --data clip.npy --out new --optimizer lion", &["--optimizer", "sgd"]);
@@ -338,12 +339,16 @@ fn the_loss_table_resumes_only_what_it_began() {
         rows.iter().all(|row| row["psnr"].is_f64()) && shell.read("table/table.png").len() == 1
     );
 
-    fs::remove_file(shell.path("table/l1/model.safetensors")).unwrap();
+    let models = || {
+        ["l1", "l2"]
+            .map(|row| fs::read(shell.path(&format!("table/{row}/model.safetensors"))).unwrap())
+    };
+    let before = models();
+    fs::remove_dir_all(shell.path("table/l1")).unwrap();
     shell.fails(&format!("{line} --minutes 0.0002"), &["--minutes", "another --out"]);
-    let resumed = shell.run(&format!("{line} --minutes 0.0001"));
-    let messages = String::from_utf8(resumed.stderr).unwrap();
-    let trained: Vec<_> = messages.lines().filter(|line| line.starts_with("training")).collect();
-    assert!(resumed.status.success() && trained == ["training l1"], "{messages}");
+    shell.fails(&format!("{line} --minutes 0.0001 --seed 1"), &["--seed", "another --out"]);
+    shell.json(&format!("{line} --minutes 0.0001"));
+    assert!(models()[1] == before[1]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use rand::Rng;
 
 use crate::dataset::{entries, files, list_lines};
 use crate::sampler::rng_at;
-use crate::{ArrayOptions, Clip, Error, Result, find_clips};
+use crate::{Clip, Error, ReadOptions, Result, find_clips};
 
 /// Videos of any kind, each with the number of its class.
 pub type Labelled<Video> = Vec<(Video, usize)>;
@@ -41,6 +41,7 @@ impl Actions {
         lists: impl AsRef<Path>,
         split: usize,
         missing: Missing,
+        options: &ReadOptions,
     ) -> Result<(Self, usize)> {
         let lists = lists.as_ref();
         let index = list_lines(&lists.join("classInd.txt"))?;
@@ -65,7 +66,7 @@ impl Actions {
             list_lines(&list)?.iter().map(entry).collect::<Result<Vec<_>>>()
         };
         let (train, test) = (read("train")?, read("test")?);
-        Actions { classes, train, test }.open(folder.as_ref(), missing)
+        Actions { classes, train, test }.open(folder.as_ref(), missing, options)
     }
 
     /// The like for HMDB-51, with the `lists` in `testTrainMulti_7030_splits`.
@@ -74,6 +75,7 @@ impl Actions {
         lists: impl AsRef<Path>,
         split: usize,
         missing: Missing,
+        options: &ReadOptions,
     ) -> Result<(Self, usize)> {
         let (lists, ending) = (lists.as_ref(), format!("_test_split{split}.txt"));
         let mut listed = Actions { classes: Vec::new(), train: Vec::new(), test: Vec::new() };
@@ -122,7 +124,7 @@ impl Actions {
             );
             return Err(Error::read(lists, problem));
         }
-        listed.open(folder.as_ref(), missing)
+        listed.open(folder.as_ref(), missing, options)
     }
 
     /// A `folder` with a folder of clips for each class.
@@ -131,7 +133,7 @@ impl Actions {
     pub fn folders(
         folder: impl AsRef<Path>,
         test: Option<&Path>,
-        options: &ArrayOptions,
+        options: &ReadOptions,
         seed: u64,
     ) -> Result<Self> {
         let mut classes = Vec::<String>::new();
@@ -173,7 +175,12 @@ impl Actions {
 }
 
 impl Actions<PathBuf> {
-    fn open(self, folder: &Path, missing: Missing) -> Result<(Actions, usize)> {
+    fn open(
+        self,
+        folder: &Path,
+        missing: Missing,
+        options: &ReadOptions,
+    ) -> Result<(Actions, usize)> {
         let listed = || self.train.iter().chain(&self.test).map(|(path, _)| path);
         let absent: Vec<_> = listed().filter(|path| !path.exists()).collect();
         if let (Missing::Refuse, Some(first)) = (missing, absent.first()) {
@@ -187,8 +194,7 @@ impl Actions<PathBuf> {
         }
         let open = |part: &Labelled<PathBuf>, name: &str| {
             let present = part.iter().filter(|(path, _)| path.exists());
-            let clips = present
-                .map(|(path, class)| Ok((Clip::open(path, &ArrayOptions::default())?, *class)));
+            let clips = present.map(|(path, class)| Ok((Clip::open(path, options)?, *class)));
             Some(clips.collect::<Result<Vec<_>>>()?).filter(|clips| !clips.is_empty()).ok_or_else(|| {
                 Error::read(folder, format!("it holds none of the split's {name} clips; give the folder that has one folder for each class"))
             })

@@ -1,32 +1,37 @@
+use std::collections::VecDeque;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::mpsc::Sender;
 
 use crate::format::Format;
+use crate::frames::Frames;
 use crate::read::array::ArrayFile;
+use crate::read::video::Start;
 use crate::read::{images, video};
-use crate::{ArrayOptions, Encoding, Error, Frame, Result, Sequence, dataset};
+use crate::{Encoding, Error, Frame, ReadOptions, Result, Sequence, View, dataset};
 
 /// A clip on disk. Nothing is decoded until its frames are asked for.
 #[derive(Clone, Debug)]
 pub struct Clip {
     path: PathBuf,
     source: Source,
+    pub(crate) view: View,
 }
 
 #[derive(Clone, Debug)]
 enum Source {
     Video,
     Image,
-    Folder(Vec<PathBuf>),
+    Folder(Arc<images::Folder>),
     /// One of the array's clips.
     Array(Arc<ArrayFile>, usize),
 }
 
 impl Clip {
     /// Finds the one clip at `path`. A file that is no image or array is left to ffmpeg.
-    pub fn open(path: impl AsRef<Path>, options: &ArrayOptions) -> Result<Self> {
+    pub fn open(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Self> {
         let path = path.as_ref();
         if path.is_dir() {
             let images: Vec<_> = dataset::files(path, 1)?
@@ -39,7 +44,7 @@ impl Clip {
                     "the folder holds no still images; give a video file, or a folder of its frames",
                 ));
             }
-            return Ok(Self::of_images(path, images));
+            return Ok(Self::of_images(path, images, options));
         }
         match <[Self; 1]>::try_from(Self::in_file(path, options)?) {
             Ok([clip]) => Ok(clip),
@@ -50,22 +55,23 @@ impl Clip {
         }
     }
 
-    pub(crate) fn of_images(folder: &Path, images: Vec<PathBuf>) -> Self {
-        Self { path: folder.into(), source: Source::Folder(images) }
+    pub(crate) fn of_images(folder: &Path, images: Vec<PathBuf>, options: &ReadOptions) -> Self {
+        let source = Source::Folder(images::Folder::new(images).into());
+        Self { path: folder.into(), source, view: options.view }
     }
 
-    pub(crate) fn in_file(path: &Path, options: &ArrayOptions) -> Result<Vec<Self>> {
+    pub(crate) fn in_file(path: &Path, options: &ReadOptions) -> Result<Vec<Self>> {
         dataset::check_file(path)?;
-        let clip = |source| Self { path: path.into(), source };
+        let clip = |source| Self { path: path.into(), source, view: options.view };
         match Format::of(path) {
-            Format::Image | Format::Gif => Ok(vec![clip(Source::Image)]),
+            Format::Image => Ok(vec![clip(Source::Image)]),
             Format::Video | Format::Unknown => Ok(vec![clip(Source::Video)]),
             Format::List => Err(Error::read(path, "it is a list, and a clip is needed here")),
             Format::Array => {
                 let file = Arc::new(
                     ArrayFile::open(path, options).map_err(|problem| Error::read(path, problem))?,
                 );
-                Ok((0..file.clips())
+                Ok((0..file.sizes[0])
                     .map(|index| clip(Source::Array(file.clone(), index)))
                     .collect())
             }
@@ -79,18 +85,38 @@ impl Clip {
 
     /// Decodes the frames one at a time. There is at least one, and all have the same size.
     pub fn frames(&self) -> Result<Frames> {
+        self.decode(Start::Frame(0), usize::MAX, None)
+    }
+
+    /// Decodes from `start`, which counts the frames that the view skips too.
+    ///
+    /// No more than `wanted` of those will be read. A video sends their times to `times`.
+    pub(crate) fn decode(
+        &self,
+        start: Start,
+        wanted: usize,
+        times: Option<Sender<f64>>,
+    ) -> Result<Frames> {
         let failed = |problem| Error::read(&self.path, problem);
         let path = self.path.clone();
         let named = move |frame: std::result::Result<Frame, _>| {
             frame.map_err(|problem| Error::read(&path, problem))
         };
+        let first = if let Start::Frame(first) = start { first } else { 0 };
         let decoder: Box<dyn Iterator<Item = Result<Frame>>> = match &self.source {
-            Source::Video => Box::new(video::frames(&self.path).map_err(failed)?.map(named)),
-            Source::Image => Box::new(images::frames(&self.path).map_err(failed)?.map(named)),
-            Source::Folder(files) => Box::new(images::folder_frames(files.clone())?),
-            Source::Array(file, index) => Box::new(file.frames(*index).map_err(failed)?.map(named)),
+            Source::Video => {
+                Box::new(video::frames(&self.path, start, times).map_err(failed)?.map(named))
+            }
+            Source::Image => {
+                Box::new(images::frames(&self.path).map_err(failed)?.skip(first).map(named))
+            }
+            Source::Folder(folder) => Box::new(folder.clone().frames(first)?),
+            Source::Array(file, index) => {
+                let frames = file.clone().frames(*index, first..first.saturating_add(wanted));
+                Box::new(frames.map_err(failed)?.map(named))
+            }
         };
-        Ok(Frames { decoder: Some(decoder), path: self.path.clone(), first: None, count: 0 })
+        Ok(Frames::new(decoder, &self.path, self.view))
     }
 
     /// Decodes every frame.
@@ -98,13 +124,20 @@ impl Clip {
         self.frames()?.collect()
     }
 
-    /// The last `count` frames, holding no others. Fewer are an error.
+    /// The last `count` frames, holding no earlier ones. Fewer are an error.
+    ///
+    /// A stride counts back from the clip's very last frame.
     pub fn last_frames(&self, count: usize) -> Result<Vec<Frame>> {
-        let mut last = Vec::new();
-        for frame in self.frames()? {
-            last.push(frame?);
-            last.drain(..last.len().saturating_sub(count));
+        let (step, mut tail) = (self.view.step(), VecDeque::new());
+        let span = count.saturating_sub(1).saturating_mul(step).saturating_add(1);
+        for frame in (Self { view: View::default(), ..self.clone() }).frames()? {
+            tail.push_front(frame?);
+            tail.truncate(span);
         }
+        let last = tail.into_iter().step_by(step).take(count).rev();
+        let last =
+            last.map(|frame| self.view.apply(frame)).collect::<std::result::Result<Vec<_>, _>>();
+        let last = last.map_err(|problem| Error::read(&self.path, problem))?;
         if last.len() < count {
             return Err(Error::read(
                 &self.path,
@@ -126,26 +159,30 @@ impl Clip {
         };
         Ok(rate
             .map_err(|problem| Error::read(&self.path, problem))?
-            .filter(|rate| rate.is_normal()))
+            .filter(|rate| rate.is_normal())
+            .map(|rate| rate / self.view.step() as f64))
     }
 
     /// Whether it is an array of two axes, which can stand for features as well as for one image.
     pub fn is_matrix(&self) -> bool {
-        matches!(&self.source, Source::Array(file, _) if file.layout() == "hw")
+        matches!(&self.source, Source::Array(file, _) if file.layout == "hw")
     }
 
     /// Reads such an array as `[time, width]` features. See [`Sequence::read_features`].
     pub fn features(&self) -> Result<Sequence> {
         match &self.source {
-            Source::Array(file, _) => Sequence::read_features(&self.path, file.key()),
+            Source::Array(..) if self.view != View::default() => {
+                Err(Error::read(&self.path, "features cannot be cropped, resized or strided"))
+            }
+            Source::Array(file, _) => Sequence::read_features(&self.path, file.npy.key.as_deref()),
             _ => Err(Error::read(&self.path, "features must be a [time, width] array")),
         }
     }
 
-    /// Hashes what decides its frames: its files' paths, sizes and times, and how an array is read.
+    /// Hashes what decides its frames: its files' paths, sizes and times, and how it is read.
     pub fn fingerprint(&self, hasher: &mut impl Hasher) -> Result<()> {
         let files = match &self.source {
-            Source::Folder(files) => files,
+            Source::Folder(folder) => &folder.files[..],
             _ => std::slice::from_ref(&self.path),
         };
         for file in files {
@@ -157,8 +194,10 @@ impl Clip {
             stamp().map_err(|error| Error::read(file, error))?;
         }
         if let Source::Array(file, index) = &self.source {
-            (file.key(), file.layout(), file.encoding.range.map(f64::to_bits), index).hash(hasher);
+            (&file.npy.key, &file.layout, file.encoding.range.map(f64::to_bits), index)
+                .hash(hasher);
         }
+        self.view.hash(hasher);
         Ok(())
     }
 
@@ -171,42 +210,10 @@ impl Clip {
 impl fmt::Display for Clip {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match &self.source {
-            Source::Array(file, index) if file.clips() > 1 => {
+            Source::Array(file, index) if file.sizes[0] > 1 => {
                 write!(f, "{}[{index}]", self.path.display())
             }
             _ => self.path.display().fmt(f),
         }
-    }
-}
-
-/// A [`Clip`]'s frames in order. It ends after an error.
-pub struct Frames {
-    decoder: Option<Box<dyn Iterator<Item = Result<Frame>>>>,
-    path: PathBuf,
-    first: Option<String>,
-    count: usize,
-}
-
-impl Iterator for Frames {
-    type Item = Result<Frame>;
-
-    fn next(&mut self) -> Option<Result<Frame>> {
-        let mut decoder = self.decoder.take()?;
-        let Some(frame) = decoder.next() else {
-            return (self.count == 0).then(|| Err(Error::read(&self.path, "it holds no frames")));
-        };
-        self.count += 1;
-        Some(frame.and_then(|frame| {
-            let size = frame.describe();
-            let first = self.first.get_or_insert_with(|| size.clone());
-            if size != *first {
-                return Err(Error::read(
-                    &self.path,
-                    format!("frame {} is {size}, but the first is {first}", self.count),
-                ));
-            }
-            self.decoder = Some(decoder);
-            Ok(frame)
-        }))
     }
 }

@@ -6,14 +6,14 @@ use walkdir::WalkDir;
 
 use crate::format::Format;
 use crate::read::images::is_animated;
-use crate::{ArrayOptions, Clip, Error, Result};
+use crate::{Clip, Error, ReadOptions, Result};
 
 /// Every clip at `path`: a clip, an array of clips, a folder tree, or a text file that lists any of
 /// those, one a line, relative to itself. There is at least one.
 ///
 /// In a tree, each video, animation and array is a clip, as are each folder's stills together. Names
 /// sort naturally, `2` before `10`. Hidden and unrelated files are passed over.
-pub fn find_clips(path: impl AsRef<Path>, options: &ArrayOptions) -> Result<Vec<Clip>> {
+pub fn find_clips(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Vec<Clip>> {
     let path = path.as_ref();
     if Format::of(path) == Format::List && !path.is_dir() {
         in_list(path, options)
@@ -22,7 +22,7 @@ pub fn find_clips(path: impl AsRef<Path>, options: &ArrayOptions) -> Result<Vec<
     }
 }
 
-fn in_list(list: &Path, options: &ArrayOptions) -> Result<Vec<Clip>> {
+fn in_list(list: &Path, options: &ReadOptions) -> Result<Vec<Clip>> {
     let mut clips = Vec::new();
     for (number, name) in list_lines(list)? {
         let found = in_tree(&list.with_file_name(name), options);
@@ -45,7 +45,7 @@ pub(crate) fn list_lines(list: &Path) -> Result<Vec<(usize, String)>> {
     Ok(lines)
 }
 
-fn in_tree(path: &Path, options: &ArrayOptions) -> Result<Vec<Clip>> {
+fn in_tree(path: &Path, options: &ReadOptions) -> Result<Vec<Clip>> {
     if !path.is_dir() {
         return Clip::in_file(path, options);
     }
@@ -55,14 +55,14 @@ fn in_tree(path: &Path, options: &ArrayOptions) -> Result<Vec<Clip>> {
         for file in files {
             match Format::of(file) {
                 Format::Image if !is_animated(file) => images.push(file.clone()),
-                Format::Image | Format::Gif | Format::Array | Format::Video => {
+                Format::Image | Format::Array | Format::Video => {
                     clips.extend(Clip::in_file(file, options)?)
                 }
                 Format::List | Format::Unknown => {}
             }
         }
         if !images.is_empty() {
-            clips.push(Clip::of_images(files[0].parent().unwrap_or(path), images));
+            clips.push(Clip::of_images(files[0].parent().unwrap_or(path), images, options));
         }
     }
     if clips.is_empty() {

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, BufReader};
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use ffmpeg_sidecar::child::FfmpegChild;
@@ -21,40 +22,57 @@ pub(crate) fn not_started(program: &str, error: &io::Error) -> Problem {
     format!("video needs the {program} program, which did not start ({error}); install ffmpeg 5.1 or later on the PATH, or use a folder of images, a GIF or an .npy array").into()
 }
 
+pub(crate) fn quote(line: &str) -> String {
+    format!("ffmpeg says \"{line}\"")
+}
+
 /// A running ffmpeg, which is killed if dropped.
 pub(crate) struct Process {
     pub child: FfmpegChild,
-    first_complaint: Option<JoinHandle<Option<String>>>,
+    first_complaint: Arc<OnceLock<String>>,
+    log_reader: Option<JoinHandle<()>>,
 }
 
 impl Process {
+    /// `judge` sees each line of the error log, and returns a complaint if that shows a failure.
     pub fn start(
-        arguments: impl FnOnce(&mut FfmpegCommand) -> &mut FfmpegCommand,
+        arguments: impl FnOnce(&mut FfmpegCommand),
+        mut judge: impl FnMut(&str) -> Option<String> + Send + 'static,
     ) -> Result<Self, Problem> {
         let mut command = FfmpegCommand::new();
-        command.args(["-hide_banner", "-nostdin", "-nostats", "-loglevel", "-level+error"]);
-        let mut child =
-            arguments(&mut command).spawn().map_err(|error| not_started("ffmpeg", &error))?;
+        command.args(["-hide_banner", "-nostdin", "-nostats", "-loglevel", "repeat-level+error"]);
+        arguments(&mut command);
+        // Ctrl-C is for the program, which may want to finish its step and save.
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(command.as_inner_mut(), 0);
+        let mut child = command.spawn().map_err(|error| not_started("ffmpeg", &error))?;
+        let first_complaint = Arc::<OnceLock<String>>::default();
         // Read to the end, or ffmpeg would block on a full pipe.
-        let first_complaint = child.take_stderr().map(|log| {
+        let log_reader = child.take_stderr().map(|log| {
+            let first_complaint = first_complaint.clone();
             std::thread::spawn(move || {
                 let lines = io::BufRead::split(BufReader::new(log), b'\n').map_while(Result::ok);
-                lines
-                    .reduce(|first, _| first)
-                    .map(|line| String::from_utf8_lossy(&line).trim().to_owned())
+                for complaint in
+                    lines.filter_map(|line| judge(String::from_utf8_lossy(&line).trim()))
+                {
+                    first_complaint.get_or_init(|| complaint);
+                }
             })
         });
-        Ok(Self { child, first_complaint })
+        Ok(Self { child, first_complaint, log_reader })
     }
 
-    /// Waits for the end. Any error in the log is a failure: ffmpeg exits 0 on many truncated files.
+    /// The first complaint so far.
+    pub fn check(&self) -> Result<(), String> {
+        self.first_complaint.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Waits for the end. Any complaint is a failure: ffmpeg exits 0 on many truncated files.
     pub fn finish(&mut self) -> Result<(), String> {
         let status = self.child.wait().map_err(|error| error.to_string())?;
-        match self.first_complaint.take().and_then(|thread| thread.join().ok().flatten()) {
-            Some(complaint) => Err(format!("ffmpeg says \"{complaint}\"")),
-            None if status.success() => Ok(()),
-            None => Err(format!("ffmpeg ended with {status}")),
-        }
+        self.log_reader.take().map(JoinHandle::join);
+        self.check()?;
+        if status.success() { Ok(()) } else { Err(format!("ffmpeg ended with {status}")) }
     }
 }
 

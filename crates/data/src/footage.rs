@@ -1,15 +1,11 @@
-use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use rand::Rng;
 use rayon::prelude::*;
 
-use crate::sampler::rng_at;
+use crate::survey::Survey;
 use crate::{Clip, Frame, Result};
-
-/// The windows in each run that a clip is cut into.
-const RUN_WINDOWS: usize = 16;
 
 /// A clip that was not used, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,7 +18,7 @@ pub struct LeftOut {
 
 impl LeftOut {
     /// For a clip of `frames` frames, where `needed` make one window.
-    pub fn too_short(clip: &Clip, frames: usize, needed: usize) -> Self {
+    pub fn too_short(clip: impl fmt::Display, frames: usize, needed: usize) -> Self {
         Self {
             clip: clip.to_string(),
             reason: format!("too few frames: it has {frames}, and {needed} are needed"),
@@ -36,89 +32,49 @@ impl fmt::Display for LeftOut {
     }
 }
 
-/// Decoded clips to sample from, in bounded memory.
-#[derive(Clone, Debug, Default)]
+/// Clips to sample from, in bounded memory. Cloning shares them.
+///
+/// Frames in memory collect into it, as a name and the frames of each clip.
+#[derive(Clone, Debug)]
 pub struct Footage {
-    /// Runs of consecutive frames, each with its clip's name. No window crosses from one to another.
-    pub runs: Vec<(String, Vec<Frame>)>,
-    /// The clips that gave no run.
-    pub left_out: Vec<LeftOut>,
-    /// How many runs did not fit in memory.
-    pub runs_dropped: usize,
+    pub(crate) clips: Arc<[Survey]>,
+    /// The bytes of frames that may be held at once, if that is not all of them.
+    pub(crate) budget: Option<usize>,
 }
 
 impl Footage {
-    /// Decodes `clips` into short, overlapping runs that hold every `window` consecutive frames.
+    /// Reads every frame of `clips` once, so that a fault in any of them shows now.
     ///
-    /// If they come to more than `max_bytes`, it keeps a uniform sample of the runs, drawn from `seed`.
-    pub fn load(clips: &[Clip], window: usize, max_bytes: usize, seed: u64) -> Result<Self> {
-        let reservoir = Mutex::new(Reservoir {
-            runs: BTreeMap::new(),
-            bytes: 0,
-            max_bytes,
-            cutoff: u64::MAX,
-            offered: 0,
-        });
-        let load = |(index, clip): (usize, &Clip)| {
-            let offer = |start: usize, run: &[Frame]| {
-                let key = (rng_at(!seed, index as u64, start as u64).random(), index, start);
-                reservoir.lock().unwrap_or_else(PoisonError::into_inner).offer(key, run.to_vec());
-            };
-            let (mut run, mut start) = (Vec::new(), 0);
-            for frame in clip.frames()? {
-                run.push(frame?);
-                if run.len() + 1 == RUN_WINDOWS.saturating_add(window.max(1)) {
-                    offer(start, &run);
-                    run.drain(..RUN_WINDOWS);
-                    start += RUN_WINDOWS;
-                }
-            }
-            if run.len() >= window.max(1) {
-                offer(start, &run);
-            }
-            Ok((start + run.len() < window).then(|| LeftOut::too_short(clip, run.len(), window)))
+    /// If the frames come to more than `max_bytes`, it keeps none, and a sampler reads them again in
+    /// turn. Their files must not change meanwhile.
+    pub fn open(clips: &[Clip], max_bytes: usize) -> Result<Self> {
+        let total = AtomicUsize::new(0);
+        let has_room = |frame: &Frame| {
+            total.fetch_add(frame.bytes(), Ordering::Relaxed) + frame.bytes() <= max_bytes
         };
-        let left_out = clips.par_iter().enumerate().map(load).collect::<Result<Vec<_>>>()?;
-        let Reservoir { runs, offered, .. } =
-            reservoir.into_inner().unwrap_or_else(PoisonError::into_inner);
-        let mut runs: Vec<_> = runs.into_iter().collect();
-        runs.sort_by_key(|&((_, clip, start), _)| (clip, start));
-        Ok(Self {
-            runs_dropped: offered - runs.len(),
-            runs: runs
-                .into_iter()
-                .map(|((_, clip, _), run)| (clips[clip].to_string(), run))
-                .collect(),
-            left_out: left_out.into_iter().flatten().collect(),
-        })
+        let clips = clips.par_iter().map(|clip| Survey::of_clip(clip, has_room));
+        let mut clips = clips.collect::<Result<Vec<_>>>()?;
+        let budget = (total.into_inner() > max_bytes).then_some(max_bytes);
+        if budget.is_some() {
+            clips.iter_mut().for_each(|clip| clip.frames = Vec::new());
+        }
+        Ok(Self { clips: clips.into(), budget })
+    }
+
+    /// One clip that is in memory.
+    pub fn of_frames(name: &str, frames: Vec<Frame>) -> Self {
+        [(name.to_owned(), frames)].into_iter().collect()
+    }
+
+    /// Whether all of it is in memory.
+    pub fn fits(&self) -> bool {
+        self.budget.is_none()
     }
 }
 
-/// Keeps the runs with the lowest random tickets that fit, in whatever order they arrive.
-struct Reservoir {
-    /// By ticket, clip and first frame.
-    runs: BTreeMap<(u64, usize, usize), Vec<Frame>>,
-    bytes: usize,
-    max_bytes: usize,
-    /// The lowest ticket that has been turned away.
-    cutoff: u64,
-    offered: usize,
-}
-
-impl Reservoir {
-    fn offer(&mut self, key: (u64, usize, usize), run: Vec<Frame>) {
-        let bytes = |run: &[Frame]| run.iter().map(Frame::bytes).sum::<usize>();
-        self.offered += 1;
-        if key.0 <= self.cutoff {
-            self.bytes += bytes(&run);
-            self.runs.insert(key, run);
-        }
-        while self.bytes > self.max_bytes
-            && self.runs.len() > 1
-            && let Some(((ticket, ..), run)) = self.runs.pop_last()
-        {
-            self.bytes -= bytes(&run);
-            self.cutoff = ticket;
-        }
+impl FromIterator<(String, Vec<Frame>)> for Footage {
+    fn from_iter<Clips: IntoIterator<Item = (String, Vec<Frame>)>>(clips: Clips) -> Self {
+        let clips = clips.into_iter().map(|(name, frames)| Survey::of_frames(name, frames));
+        Self { clips: clips.collect(), budget: None }
     }
 }

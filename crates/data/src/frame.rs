@@ -1,3 +1,5 @@
+use std::hash::Hash;
+
 use image::imageops::{FilterType, resize};
 use image::{ImageBuffer, Luma};
 use ndarray::{ArcArray, Array3, Array4, ArrayView3, ArrayViewMut3, Ix3, Zip, s};
@@ -100,18 +102,7 @@ impl Frame {
             ((height.min(width) as f64 * share).round() as usize).max(1).min(height.min(width));
         let mut planes = Array3::zeros((channels, crop, crop));
         self.copy_to([(height - crop) / 2, (width - crop) / 2], planes.view_mut());
-        if crop == side {
-            return planes;
-        }
-        let mut resized = Array3::zeros((channels, side, side));
-        for (plane, mut resized) in planes.outer_iter().zip(resized.outer_iter_mut()) {
-            let plane = ImageBuffer::from_fn(crop as u32, crop as u32, |x, y| {
-                Luma([plane[[y as usize, x as usize]]])
-            });
-            let plane = resize(&plane, side as u32, side as u32, FilterType::Triangle);
-            resized.iter_mut().zip(plane.iter()).for_each(|(to, from)| *to = *from);
-        }
-        resized
+        if crop == side { planes } else { resize_planes(&planes, [side; 2]) }
     }
 
     /// `(height, width, channels)`.
@@ -126,6 +117,32 @@ impl Frame {
             Self::U16(_) => Depth::U16,
             Self::F32(_) => Depth::F32,
         }
+    }
+
+    /// A copy of the region of this `[height, width]` at `[top, left]`, which must lie in the frame.
+    pub(crate) fn cropped(&self, [top, left]: [usize; 2], [height, width]: [usize; 2]) -> Self {
+        if (self.dim().0, self.dim().1) == (height, width) {
+            return self.clone();
+        }
+        let region = s![top..top + height, left..left + width, ..];
+        with_pixels!(self, |pixels, _| pixels.slice(region).to_owned().into())
+    }
+
+    pub(crate) fn resized(self, size: [usize; 2]) -> Self {
+        if [self.dim().0, self.dim().1] == size {
+            return self;
+        }
+        Self::from_planes(resize_planes(&self.to_planes(), size).view(), self.depth())
+    }
+
+    pub(crate) fn checksum(&self) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        match self {
+            Self::U8(pixels) => pixels.hash(&mut hasher),
+            Self::U16(pixels) => pixels.hash(&mut hasher),
+            Self::F32(pixels) => pixels.mapv(f32::to_bits).hash(&mut hasher),
+        }
+        hasher.finalize()
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -148,6 +165,18 @@ impl Frame {
         let (height, width, channels) = self.dim();
         format!("{width}x{height} with {channels} channel{}", if channels == 1 { "" } else { "s" })
     }
+}
+
+fn resize_planes(planes: &Array3<f32>, [height, width]: [usize; 2]) -> Array3<f32> {
+    let mut resized = Array3::zeros((planes.dim().0, height, width));
+    for (plane, mut resized) in planes.outer_iter().zip(resized.outer_iter_mut()) {
+        let plane = ImageBuffer::from_fn(plane.ncols() as u32, plane.nrows() as u32, |x, y| {
+            Luma([plane[[y as usize, x as usize]]])
+        });
+        let plane = resize(&plane, width as u32, height as u32, FilterType::Triangle);
+        resized.iter_mut().zip(plane.iter()).for_each(|(to, from)| *to = *from);
+    }
+    resized
 }
 
 /// Frames of this `dim` as `[time, channel, height, width]` values in `[0, 1]`.

@@ -5,7 +5,7 @@
 //!
 //! ```
 //! use ndarray::Array3;
-//! use nextframe_data::{ArrayOptions, Clip, ClipWriter, Frame};
+//! use nextframe_data::{ReadOptions, Clip, ClipWriter, Frame};
 //!
 //! # let folder = tempfile::tempdir()?;
 //! # let path = folder.path().join("fade.npy");
@@ -15,7 +15,7 @@
 //! }
 //! writer.finish()?;
 //!
-//! let frames = Clip::open(&path, &ArrayOptions::default())?.read()?;
+//! let frames = Clip::open(&path, &ReadOptions::default())?.read()?;
 //! assert_eq!((frames.len(), frames[2].dim()), (3, (24, 32, 3)));
 //! assert_eq!(frames[2].to_planes()[[0, 0, 0]], 200.0 / 255.0);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
@@ -30,23 +30,29 @@ mod ffmpeg;
 mod footage;
 mod format;
 mod frame;
+mod frames;
+mod limits;
 mod mnist;
+mod options;
+mod pool;
 mod read;
 mod sampler;
 mod sequence;
+mod survey;
 mod ucf101;
 mod write;
 
 pub use actions::{Actions, Labelled, Missing};
-pub use clip::{Clip, Frames};
+pub use clip::Clip;
 pub use dataset::find_clips;
 pub use encoding::Encoding;
 pub use error::{Error, Result};
 pub use footage::{Footage, LeftOut};
 pub use frame::{Depth, Frame};
+pub use frames::Frames;
 pub use mnist::{Digits, Motion, MovingMnist};
-pub use read::array::ArrayOptions;
-pub use sampler::{Patch, PatchSampler, Sampling};
+pub use options::{ReadOptions, View};
+pub use sampler::{Patch, PatchSampler, Patches, Sampling};
 pub use sequence::{Sequence, WindowSampler};
 pub use ucf101::Ucf101List;
 pub use write::ClipWriter;

@@ -1,10 +1,14 @@
+use std::hash::Hash;
 use std::ops::Range;
+use std::sync::Arc;
 
 use ndarray::{Array4, Axis};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
+use crate::pool::{Pool, Rotation, Run};
+use crate::survey::Survey;
 use crate::{Error, Footage, Frame, LeftOut, Result};
 
 /// Patches tried for one that moves, before the one that moved most is taken.
@@ -53,13 +57,17 @@ impl Sampling {
 
 /// Draws patches of consecutive frames that move.
 ///
-/// A patch is a pure function of the seed, the step and its index in the batch.
-#[derive(Clone, Debug)]
+/// A patch is a pure function of the seed, the step, the batch's size and its index in the batch.
+#[derive(Debug)]
 pub struct PatchSampler {
-    runs: Vec<Vec<Frame>>,
-    /// Each window's run and first frame.
-    windows: Vec<(usize, usize)>,
+    pool: Pool,
+    rules: Rules,
     left_out: Vec<LeftOut>,
+    fingerprint: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Rules {
     context: usize,
     future: usize,
     channels: usize,
@@ -67,11 +75,26 @@ pub struct PatchSampler {
     seed: u64,
 }
 
+/// The patches that one step can draw.
+#[derive(Clone, Debug)]
+pub struct Patches {
+    /// No window with a lower number is drawn at this step, or at any later one.
+    pub oldest_window: u64,
+    runs: Arc<[Run]>,
+    /// The windows before each run, and then all of them.
+    windows: Vec<usize>,
+    /// Where runs take turns in memory: how many slots there are, and the first one's place among them.
+    slots: Option<[u64; 2]>,
+    batch: usize,
+    step: u64,
+    rules: Rules,
+}
+
 /// One place in one window of frames.
 #[derive(Clone, Copy, Debug)]
 pub struct Patch<'a> {
-    /// The window's number, below [`PatchSampler::windows`].
-    pub window: usize,
+    /// The window's number, which always stands for the same frames.
+    pub window: u64,
     /// The window's whole frames: the context, then the future.
     pub frames: &'a [Frame],
     corner: [usize; 2],
@@ -92,7 +115,7 @@ pub(crate) fn rng_at(seed: u64, stream: u64, index: u64) -> ChaCha8Rng {
 impl PatchSampler {
     /// Samples windows of `context` frames followed by `future` frames.
     ///
-    /// Grey clips are widened to match colour ones. Runs too short or too small are left out.
+    /// Grey clips are widened to match colour ones. Clips too short or too small are left out.
     pub fn new(
         footage: Footage,
         context: usize,
@@ -106,71 +129,70 @@ impl PatchSampler {
                 "a window needs at least one context frame and one future frame".into(),
             ));
         }
-        let patch = sampling.patch;
-        let (Footage { mut runs, mut left_out, .. }, window) =
-            (footage, context.saturating_add(future));
-        let side = |run: &[Frame]| run.first().map_or(0, |frame| frame.dim().0.min(frame.dim().1));
-        let usable = runs.iter().filter(|(_, run)| run.len() >= window);
-        sampling.patch = patch.min(usable.map(|(_, run)| side(run)).max().unwrap_or(patch)).max(1);
-        runs.retain(|(name, run)| {
-            let reason = match run.first() {
-                _ if run.len() < window => {
-                    format!("too few frames: it has {}, and {window} are needed", run.len())
-                }
-                Some(first) if run.iter().any(|frame| frame.dim() != first.dim()) => {
-                    "its frames differ in size".into()
-                }
-                Some(first) if side(run) < sampling.patch || first.dim().2 == 0 => format!(
-                    "it is {}, smaller than a {1}x{1} patch",
-                    first.describe(),
-                    sampling.patch
-                ),
-                _ => return true,
-            };
-            left_out.push(LeftOut { clip: name.clone(), reason });
-            false
-        });
-        left_out.dedup();
-        let Some((richest, channels)) = runs
-            .iter()
-            .map(|(name, run)| (name, run[0].dim().2))
-            .max_by_key(|(_, channels)| *channels)
-        else {
+        let (clips, window) = (&footage.clips, context.saturating_add(future));
+        let side = |clip: &Survey| clip.dim.0.min(clip.dim.1);
+        let largest = clips.iter().filter(|clip| clip.len() >= window).map(side).max();
+        sampling.patch = sampling.patch.min(largest.unwrap_or(usize::MAX)).max(1);
+        let (mut usable, mut left_out, patch) = (Vec::new(), Vec::new(), sampling.patch);
+        for (index, clip) in clips.iter().enumerate() {
+            let (height, width, channels) = clip.dim;
+            let because = |reason| LeftOut { clip: clip.name.clone(), reason };
+            if clip.len() < window {
+                left_out.push(LeftOut::too_short(&clip.name, clip.len(), window));
+            } else if clip.frames.iter().any(|frame| frame.dim() != clip.dim) {
+                left_out.push(because("its frames differ in size".into()));
+            } else if side(clip) < patch || channels == 0 {
+                left_out.push(because(format!(
+                    "it is {width}x{height}, smaller than a {patch}x{patch} patch"
+                )));
+            } else {
+                usable.push(index);
+            }
+        }
+        let used = || usable.iter().map(|&clip| &clips[clip]);
+        let Some(richest) = used().max_by_key(|clip| clip.dim.2) else {
             let example = left_out.first().map(|clip| format!(" ({clip})")).unwrap_or_default();
             return Err(Error::Unusable(format!(
                 "no clip can be used{example}; give longer clips"
             )));
         };
-        if let Some((name, run)) =
-            runs.iter().find(|(_, run)| ![1, channels].contains(&run[0].dim().2))
-        {
+        let channels = richest.dim.2;
+        if let Some(other) = used().find(|clip| ![1, channels].contains(&clip.dim.2)) {
             return Err(Error::Unusable(format!(
-                "{name} has {} channels, but {richest} has {channels}; train on one kind",
-                run[0].dim().2
+                "{} has {} channels, but {} has {channels}; train on one kind",
+                other.name, other.dim.2, richest.name
             )));
         }
-        let runs: Vec<_> = runs.into_iter().map(|(_, run)| run).collect();
-        let windows = runs
-            .iter()
-            .enumerate()
-            .flat_map(|(index, run)| (0..=run.len() - window).map(move |start| (index, start)))
-            .collect();
-        Ok(Self { runs, windows, left_out, context, future, channels, sampling, seed })
+        let (pool, mut hasher) =
+            (Pool::new(&footage, &usable, window, patch, seed), crc32fast::Hasher::new());
+        used().for_each(|clip| clip.identify(&mut hasher));
+        if let Pool::Rotating(rotation) = &pool {
+            [rotation.slots, rotation.side as u64].hash(&mut hasher);
+        }
+        let rules = Rules { context, future, channels, sampling, seed };
+        Ok(Self { pool, rules, left_out, fingerprint: hasher.finalize() })
     }
 
     /// The channels of every patch.
     pub fn channels(&self) -> usize {
-        self.channels
+        self.rules.channels
+    }
+
+    /// Gives every patch this many channels, which the clips must have unless they are grey.
+    pub fn widen(&mut self, channels: usize) -> Result<()> {
+        if ![1, channels].contains(&self.channels()) || channels == 0 {
+            let theirs = self.channels();
+            return Err(Error::Unusable(format!(
+                "the clips have {theirs} channels, and {channels} are needed"
+            )));
+        }
+        self.rules.channels = channels;
+        Ok(())
     }
 
     /// The side of every patch, which is less than was asked for if no clip is that large.
     pub fn side(&self) -> usize {
-        self.sampling.patch
-    }
-
-    /// How many windows there are.
-    pub fn windows(&self) -> usize {
-        self.windows.len()
+        self.rules.sampling.patch
     }
 
     /// The clips that are never sampled.
@@ -178,42 +200,86 @@ impl PatchSampler {
         &self.left_out
     }
 
-    /// Sample `index` of the batch at `step`.
-    pub fn sample(&self, step: u64, index: usize) -> Patch<'_> {
-        let mut rng = rng_at(self.seed, step, index as u64);
-        let mut among = 0..self.windows.len();
-        let mut best = (self.draw(&mut rng, among.clone()), 0.0);
-        if rng.random_bool(self.sampling.unfiltered) {
-            return best.0;
+    /// A checksum of the clips, and of how they take turns in memory. Their paths play no part.
+    pub fn fingerprint(&self) -> u32 {
+        self.fingerprint
+    }
+
+    /// What this `share` of a `batch` draws from at `step`.
+    ///
+    /// If the footage does not fit in memory, it loads that, and starts to load what comes next.
+    pub fn at(&mut self, step: u64, batch: usize, share: Range<usize>) -> Result<Patches> {
+        if share.is_empty() || share.end > batch {
+            return Err(Error::Unusable(format!("{share:?} is no share of a batch of {batch}")));
         }
-        if self.sampling.even {
-            let (run, start) = self.windows[best.0.window];
-            let first = best.0.window - start;
-            among = first..first + self.runs[run].len() + 1 - best.0.frames.len();
+        let (runs, oldest_window, slots) = match &mut self.pool {
+            Pool::Whole(runs) => (runs.clone(), 0, None),
+            Pool::Rotating(rotation) => {
+                let ours = Rotation::slots_of(rotation.slots, share, batch);
+                let (runs, oldest) = rotation.at(step, batch, ours.clone())?;
+                (runs.into(), oldest, Some([rotation.slots, ours.start]))
+            }
+        };
+        let (rules, mut windows) = (self.rules, vec![0]);
+        for (index, run) in runs.iter().enumerate() {
+            windows.push(windows[index] + run.frames.len() + 1 - rules.context - rules.future);
+        }
+        Ok(Patches { oldest_window, runs, windows, slots, batch, step, rules })
+    }
+}
+
+impl Patches {
+    /// Sample `index` of the batch. Adding the batch's size to it gives the same place in another batch.
+    ///
+    /// It is an error if `index` is outside the share.
+    pub fn sample(&self, index: usize) -> Result<Patch<'_>> {
+        let Rules { context, sampling, seed, .. } = self.rules;
+        let mut rng = rng_at(seed, self.step, index as u64);
+        let mut runs = self.runs_of(index % self.batch).ok_or_else(|| {
+            Error::Unusable(format!("sample {index} is outside the share that was loaded"))
+        })?;
+        let (run, first) = self.draw(&mut rng, runs.clone());
+        let mut best = (first, 0.0);
+        if rng.random_bool(sampling.unfiltered) {
+            return Ok(first);
+        }
+        if sampling.even {
+            runs = run..run + 1;
         }
         for _ in 0..TRIES {
-            let patch = self.draw(&mut rng, among.clone());
-            let pair = patch.cut(&patch.frames[self.context.saturating_sub(2)..][..2]);
+            let (_, patch) = self.draw(&mut rng, runs.clone());
+            let pair = patch.cut(&patch.frames[context.saturating_sub(2)..][..2]);
             let change = &pair.index_axis(Axis(0), 1) - &pair.index_axis(Axis(0), 0);
             let motion = f64::from(change.pow2().sum() / change.len() as f32).sqrt();
-            if motion >= self.sampling.motion {
-                return patch;
+            if motion >= sampling.motion {
+                return Ok(patch);
             }
             best = if motion > best.1 { (patch, motion) } else { best };
         }
-        best.0
+        Ok(best.0)
     }
 
-    fn draw(&self, rng: &mut ChaCha8Rng, windows: Range<usize>) -> Patch<'_> {
-        let (window, side) = (rng.random_range(windows), self.sampling.patch);
-        let (run, start) = self.windows[window];
-        let frames = &self.runs[run][start..][..self.context + self.future];
+    fn runs_of(&self, lane: usize) -> Option<Range<usize>> {
+        let Some([all, first]) = self.slots else { return Some(0..self.runs.len()) };
+        let slots = Rotation::slots_of(all, lane..lane + 1, self.batch);
+        let runs = slots.start.checked_sub(first)? as usize..(slots.end - first) as usize;
+        (runs.end <= self.runs.len()).then_some(runs)
+    }
+
+    /// A patch of any window in these `runs`, and the run that it is from.
+    fn draw(&self, rng: &mut ChaCha8Rng, runs: Range<usize>) -> (usize, Patch<'_>) {
+        let Rules { context, future, channels, sampling, .. } = self.rules;
+        let drawn = rng.random_range(self.windows[runs.start]..self.windows[runs.end]);
+        let run = self.windows.partition_point(|&before| before <= drawn) - 1;
+        let (start, side) = (drawn - self.windows[run], sampling.patch);
+        let window = self.runs[run].first_window + start as u64;
+        let frames = &self.runs[run].frames[start..][..context + future];
         let (height, width, _) = frames[0].dim();
         let corner = [height, width].map(|size| rng.random_range(0..=size - side));
-        let [down, across] = [(); 2].map(|()| rng.random::<bool>() && self.sampling.flip);
-        let [channels, is_negative] = [(); 2].map(|()| self.sampling.recolour && rng.random());
-        let flipped = [channels, down, across];
-        Patch { window, frames, corner, flipped, is_negative, side, channels: self.channels }
+        let [down, across] = [(); 2].map(|()| rng.random::<bool>() && sampling.flip);
+        let [reversed, is_negative] = [(); 2].map(|()| sampling.recolour && rng.random());
+        let flipped = [reversed, down, across];
+        (run, Patch { window, frames, corner, flipped, is_negative, side, channels })
     }
 }
 

@@ -1,5 +1,4 @@
 //! Whole videos as a recurrent model reads them: small frames, or a feature vector for each frame.
-#![allow(unsafe_code)]
 
 use std::fs::File;
 use std::ops::Range;
@@ -14,7 +13,9 @@ use rand::Rng;
 use crate::error::Problem;
 use crate::frame::planes_of;
 use crate::read::array::read_features;
+use crate::read::npy;
 use crate::sampler::rng_at;
+use crate::write::staging_for;
 use crate::{Error, Frame, Result};
 
 /// At least one frame or feature vector, all of one shape. Cloning shares them.
@@ -54,8 +55,7 @@ impl Sequence {
     /// An `.npy` file of `float32` is mapped, not loaded, so it must not be changed while in use.
     pub fn read_features(path: impl AsRef<Path>, key: Option<&str>) -> Result<Self> {
         let read = || -> std::result::Result<_, Problem> {
-            // SAFETY: the map is only read, and callers are told not to change the file.
-            let map = unsafe { Mmap::map(&File::open(&path)?)? };
+            let map = npy::map(&File::open(&path)?)?;
             if let Ok(features) = ArrayView2::<f32>::view_npy(&map) {
                 return check(features).map(|()| Steps::Mapped(map.into()));
             }
@@ -69,10 +69,7 @@ impl Sequence {
     pub fn write_features(features: ArrayView2<f32>, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let write = || -> std::result::Result<(), Problem> {
-            let folder = std::path::absolute(path)?.parent().ok_or("it names no file")?.to_owned();
-            std::fs::create_dir_all(&folder)?;
-            // A file made inside a temporary folder has the usual permissions.
-            let staging = tempfile::tempdir_in(folder)?;
+            let staging = staging_for(path)?;
             let staged = staging.path().join("features");
             let file = File::create(&staged)?;
             features.write_npy(std::io::BufWriter::new(&file))?;

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::dataset::list_lines;
-use crate::{ArrayOptions, Clip, Error, Result};
+use crate::{Clip, Error, ReadOptions, Result};
 
 /// The clips that one of UCF-101's official lists names, such as `trainlist01.txt`.
 #[derive(Clone, Debug)]
@@ -17,7 +17,12 @@ impl Ucf101List {
     /// Takes the first entry of `list` and each `every`th after it, from the `folder` of classes.
     ///
     /// An entry is `Class/clip.avi`, and may be followed by a label, which is passed over.
-    pub fn read(folder: impl AsRef<Path>, list: impl AsRef<Path>, every: usize) -> Result<Self> {
+    pub fn read(
+        folder: impl AsRef<Path>,
+        list: impl AsRef<Path>,
+        every: usize,
+        options: &ReadOptions,
+    ) -> Result<Self> {
         let (folder, list, lines) = (folder.as_ref(), list.as_ref(), list_lines(list.as_ref())?);
         let names = lines.iter().map(|(_, line)| entry(line));
         let (present, missing): (Vec<_>, Vec<_>) = names
@@ -32,7 +37,7 @@ impl Ucf101List {
             );
             return Err(Error::read(folder, problem));
         }
-        let clips = present.iter().map(|path| Clip::open(path, &ArrayOptions::default()));
+        let clips = present.iter().map(|path| Clip::open(path, options));
         Ok(Self { clips: clips.collect::<Result<_>>()?, missing })
     }
 }

@@ -34,16 +34,20 @@ fn ucf101_takes_classes_from_folders_and_refuses_absent_clips() {
     write(root, "HandstandPushups/v_HandStandPushups_g08.avi", "video");
     write(root, "Archery/v_Archery_g01.avi", "video");
     assert_error(
-        Actions::ucf101(root, root, 2, Missing::Refuse),
+        Actions::ucf101(root, root, 2, Missing::Refuse, &ReadOptions::default()),
         &["1 of the 3", "gone.avi", "--skip-missing"],
     );
-    let (actions, skipped) = Actions::ucf101(root, root, 2, Missing::Skip).unwrap();
+    let (actions, skipped) =
+        Actions::ucf101(root, root, 2, Missing::Skip, &ReadOptions::default()).unwrap();
     assert_eq!((names(&actions.train), skipped), (vec![("v_HandStandPushups_g08.avi", 1)], 1));
     assert_eq!(names(&actions.test), [("v_Archery_g01.avi", 0)]);
-    assert_error(Actions::ucf101(root.join("Archery"), root, 2, Missing::Skip), &["none of"]);
+    assert_error(
+        Actions::ucf101(root.join("Archery"), root, 2, Missing::Skip, &ReadOptions::default()),
+        &["none of"],
+    );
     write(root, "testlist02.txt", "Rowing/v.avi\r\n");
     assert_error(
-        Actions::ucf101(root, root, 2, Missing::Skip),
+        Actions::ucf101(root, root, 2, Missing::Skip, &ReadOptions::default()),
         &["testlist02.txt", "line 1", "Rowing"],
     );
 }
@@ -57,7 +61,9 @@ fn hmdb51_leaves_out_unused_clips() {
     write(root, "lists/golf_test_split2.txt", "a_(1)!.avi 3 \n");
     write(root, "golf/a_(1)!.avi", "video");
     write(root, "shoot_bow/b c.avi", "video");
-    let read = |split| Actions::hmdb51(root, root.join("lists"), split, Missing::Refuse);
+    let read = |split| {
+        Actions::hmdb51(root, root.join("lists"), split, Missing::Refuse, &ReadOptions::default())
+    };
     let (actions, _) = read(1).unwrap();
     assert_eq!(actions.classes, ["golf", "shoot_bow"]);
     assert_eq!(
@@ -78,7 +84,7 @@ fn folders_hold_out_a_quarter_and_subsets_are_seeded_and_nested() {
             write(folder.path(), &format!("{class}/{class}{index}.avi"), "video")
         });
     }
-    let read = |folder: &Path, seed| Actions::folders(folder, None, &ArrayOptions::default(), seed);
+    let read = |folder: &Path, seed| Actions::folders(folder, None, &ReadOptions::default(), seed);
     let actions = read(folder.path(), 0).unwrap();
     assert_eq!(
         (&actions.classes[..], actions.train.len(), actions.test.len()),
@@ -116,7 +122,7 @@ fn features_keep_their_values_whatever_their_type_and_order() {
     ];
     for write in writers {
         write();
-        let clip = Clip::open(&path, &ArrayOptions::default()).unwrap();
+        let clip = Clip::open(&path, &ReadOptions::default()).unwrap();
         let video = clip.features().unwrap();
         assert!(clip.is_matrix() && (video.frames(), video.shape()) == (5, vec![4096]));
         assert_eq!(video.window(3..6), features.select(ndarray::Axis(0), &[3, 4, 4]).into_dyn());
@@ -148,16 +154,27 @@ fn windows_come_from_every_place_in_every_sequence() {
 #[ignore = "needs NEXTFRAME_TEST_DATA"]
 fn the_official_lists_have_their_published_sizes() {
     for (split, listed) in [(1, 9537 + 3783), (2, 9586 + 3734), (3, 9624 + 3696)] {
-        let (actions, skipped) =
-            Actions::ucf101(real_data("ucf101"), real_data("ucf101-splits"), split, Missing::Skip)
-                .unwrap();
+        let (actions, skipped) = Actions::ucf101(
+            real_data("ucf101"),
+            real_data("ucf101-splits"),
+            split,
+            Missing::Skip,
+            &ReadOptions::default(),
+        )
+        .unwrap();
         assert_eq!(
             (actions.classes.len(), actions.train.len() + actions.test.len() + skipped),
             (101, listed)
         );
     }
-    let (actions, skipped) =
-        Actions::hmdb51(real_data("hmdb51"), real_data("hmdb51-splits"), 1, Missing::Skip).unwrap();
+    let (actions, skipped) = Actions::hmdb51(
+        real_data("hmdb51"),
+        real_data("hmdb51-splits"),
+        1,
+        Missing::Skip,
+        &ReadOptions::default(),
+    )
+    .unwrap();
     assert_eq!(
         (actions.classes.len(), actions.train.len(), actions.test.len(), skipped),
         (6, 5, 2, 593)

@@ -26,12 +26,12 @@ fn write(path: &Path, frames: &[Frame]) -> Result<()> {
 }
 
 fn read(path: &Path) -> Result<Vec<Frame>> {
-    Clip::open(path, &ArrayOptions::default())?.read()
+    Clip::open(path, &ReadOptions::default())?.read()
 }
 
 fn read_array<T: WritableElement>(
     array: &ArrayD<T>,
-    options: ArrayOptions,
+    options: ReadOptions,
 ) -> Result<Vec<Vec<Frame>>> {
     let folder = tempdir().unwrap();
     write_npy(folder.path().join("a.npy"), array).unwrap();
@@ -57,7 +57,7 @@ proptest! {
         let stored = clips.view().permuted_axes(order).into_dyn();
         let stored = if fortran { stored.t().as_standard_layout().into_owned().reversed_axes() } else { stored.as_standard_layout().into_owned() };
         let layout = Some(order.iter().map(|&axis| char::from(b"nthwc"[axis])).collect());
-        let read = read_array(&stored, ArrayOptions { layout, ..Default::default() }).unwrap();
+        let read = read_array(&stored, ReadOptions { layout, ..Default::default() }).unwrap();
         prop_assert_eq!((read.len(), read[0].len()), (2, 3));
         prop_assert_eq!(&read[1][2], &Frame::from(clips.slice(s![1, 2, .., .., ..]).to_owned()));
     }
@@ -86,8 +86,7 @@ fn a_gif_keeps_its_frames_and_mean_rate() {
     write(&path, &frames).unwrap();
     assert_eq!(read(&path).unwrap(), frames);
     assert!(
-        (Clip::open(&path, &ArrayOptions::default()).unwrap().frame_rate().unwrap().unwrap()
-            - 30.0)
+        (Clip::open(&path, &ReadOptions::default()).unwrap().frame_rate().unwrap().unwrap() - 30.0)
             .abs()
             < 1e-6
     );
@@ -96,7 +95,7 @@ fn a_gif_keeps_its_frames_and_mean_rate() {
 #[test]
 fn a_layout_is_inferred_only_where_it_is_certain() {
     let dims = |shape: &[usize]| {
-        read_array(&ArrayD::<u8>::zeros(IxDyn(shape)), ArrayOptions::default())
+        read_array(&ArrayD::<u8>::zeros(IxDyn(shape)), ReadOptions::default())
             .map(|clips| (clips[0].len(), clips[0][0].dim()))
     };
     assert_eq!(dims(&[6, 7]).unwrap(), (1, (6, 7, 1)));
@@ -111,7 +110,7 @@ fn a_layout_is_inferred_only_where_it_is_certain() {
         assert_error(
             read_array(
                 &ArrayD::<u8>::zeros(IxDyn(&[5, 6, 7])),
-                ArrayOptions { layout: Some(layout.into()), ..Default::default() },
+                ReadOptions { layout: Some(layout.into()), ..Default::default() },
             ),
             &["does not fit"],
         );
@@ -122,18 +121,18 @@ fn a_layout_is_inferred_only_where_it_is_certain() {
 fn a_range_is_never_guessed_and_comes_back_on_writing() {
     let radar = Array::from_shape_fn((2, 5, 6, 1), |(t, y, x, _)| (t * 30 + y * 6 + x) as i32 - 20)
         .into_dyn();
-    assert_error(read_array(&radar, ArrayOptions::default()), &["--range"]);
+    assert_error(read_array(&radar, ReadOptions::default()), &["--range"]);
     assert_error(
-        read_array(&radar.mapv(f64::from), ArrayOptions::default()),
+        read_array(&radar.mapv(f64::from), ReadOptions::default()),
         &["frame 1 holds -20", "--range"],
     );
-    assert_error(read_array(&radar.mapv(|_| f32::NAN), ArrayOptions::default()), &["NaN"]);
+    assert_error(read_array(&radar.mapv(|_| f32::NAN), ReadOptions::default()), &["NaN"]);
 
     let folder = tempdir().unwrap();
     let [input, output] = ["in.npy", "out.npy"].map(|name| folder.path().join(name));
     write_npy(&input, &radar).unwrap();
     let clip =
-        Clip::open(&input, &ArrayOptions { range: Some([-20.0, 80.0]), ..Default::default() })
+        Clip::open(&input, &ReadOptions { range: Some([-20.0, 80.0]), ..Default::default() })
             .unwrap();
     assert_eq!(clip.last_frames(1).unwrap()[0].to_planes()[[0, 0, 0]], 0.3);
     let mut writer = ClipWriter::create(&output, 2).unwrap().encoding(clip.encoding().unwrap());
@@ -153,7 +152,7 @@ fn an_archive_of_several_arrays_needs_a_key() {
     }
     archive.finish().unwrap();
     assert_error(read(&path), &["--key", "dark", "light"]);
-    let clip = Clip::open(&path, &ArrayOptions { key: Some("light".into()), ..Default::default() })
+    let clip = Clip::open(&path, &ReadOptions { key: Some("light".into()), ..Default::default() })
         .unwrap();
     assert_eq!(clip.read().unwrap()[1], Array3::from_elem((5, 6, 1), 200u8).into());
 }
@@ -183,7 +182,7 @@ fn trees_and_lists_find_their_clips() {
         write(&at(name), &frames(2, (5, 6, 3), Depth::U8)).unwrap();
     }
     let find = |name: &str| {
-        find_clips(at(name), &ArrayOptions::default())
+        find_clips(at(name), &ReadOptions::default())
             .map(|clips| clips.iter().map(|clip| clip.path().to_owned()).collect::<Vec<_>>())
     };
     assert_eq!(find("set").unwrap(), ["set/b9.gif", "set/b10.npy", "set/a/frames é"].map(at));

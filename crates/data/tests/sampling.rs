@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ndarray::{Array3, Axis};
+use ndarray::{Array3, Array4, Axis};
 use nextframe_data::*;
 use nextframe_testing::assert_error;
 
@@ -16,9 +16,12 @@ fn labelled(times: std::ops::Range<usize>, side: usize) -> Vec<Frame> {
 }
 
 fn sampler(runs: Vec<Vec<Frame>>, sampling: Sampling, seed: u64) -> Result<PatchSampler> {
-    let runs =
-        runs.into_iter().enumerate().map(|(index, run)| (format!("clip {index}"), run)).collect();
-    PatchSampler::new(Footage { runs, ..Default::default() }, 2, 1, sampling, seed)
+    let clips = runs.into_iter().enumerate().map(|(index, run)| (format!("clip {index}"), run));
+    PatchSampler::new(clips.collect(), 2, 1, sampling, seed)
+}
+
+fn pixels(sampler: &mut PatchSampler, step: u64, index: usize) -> Array4<f32> {
+    sampler.at(step, 8, 0..8).unwrap().sample(index).unwrap().pixels()
 }
 
 const ANYWHERE: Sampling =
@@ -26,22 +29,24 @@ const ANYWHERE: Sampling =
 
 #[test]
 fn a_patch_depends_only_on_the_seed_the_step_and_the_index() {
-    let [a, again, other] =
+    let [mut a, mut again, mut other] =
         [1, 1, 2].map(|seed| sampler(vec![labelled(0..30, 40)], ANYWHERE, seed).unwrap());
-    let first = a.sample(5, 3).pixels();
-    (0..9).for_each(|step| drop(again.sample(step, 0).pixels()));
-    assert_eq!(again.sample(5, 3).pixels(), first);
-    for patch in [a.sample(5, 4), a.sample(6, 3), a.sample(3, 5), other.sample(5, 3)] {
-        assert_ne!(patch.pixels(), first);
+    let first = pixels(&mut a, 5, 3);
+    (0..9).for_each(|step| drop(pixels(&mut again, step, 0)));
+    assert_eq!(pixels(&mut again, 5, 3), first);
+    for (step, index) in [(5, 4), (6, 3), (3, 5)] {
+        assert_ne!(pixels(&mut a, step, index), first);
     }
+    assert_ne!(pixels(&mut other, 5, 3), first);
 }
 
 #[test]
 fn patches_are_consecutive_frames_of_one_clip_in_every_orientation() {
-    let sampler = sampler(vec![labelled(0..4, 9), labelled(100..104, 12)], ANYWHERE, 0).unwrap();
+    let mut sampler =
+        sampler(vec![labelled(0..4, 9), labelled(100..104, 12)], ANYWHERE, 0).unwrap();
     let (mut starts, mut orientations) = (BTreeSet::new(), BTreeSet::new());
     for step in 0..200 {
-        let pixels = sampler.sample(step, 0).pixels().mapv(|value| (value * 255.0).round() as i32);
+        let pixels = pixels(&mut sampler, step, 0).mapv(|value| (value * 255.0).round() as i32);
         let (start, down, across) = (
             pixels[[0, 0, 0, 0]],
             pixels[[0, 1, 1, 0]] - pixels[[0, 1, 0, 0]],
@@ -70,10 +75,10 @@ fn patches_are_drawn_where_things_move() {
         .into()
     };
     let moving = |motion| {
-        let sampler =
+        let mut sampler =
             sampler(vec![(0..3).map(flickering).collect()], Sampling { motion, ..ANYWHERE }, 0)
                 .unwrap();
-        (0..100).filter(|&step| sampler.sample(step, 0).pixels().sum() > 0.0).count()
+        (0..100).filter(|&step| pixels(&mut sampler, step, 0).sum() > 0.0).count()
     };
     assert!(moving(0.03) == 100 && moving(0.0) < 35);
 }
@@ -83,9 +88,9 @@ fn an_even_search_does_not_favour_lively_clips() {
     let run =
         |step: u8| (0..5).map(|time| Array3::from_elem((9, 9, 1), step * time).into()).collect();
     let calm = |even| {
-        let sampler =
+        let mut sampler =
             sampler(vec![run(1), run(50)], Sampling { motion: 0.03, even, ..ANYWHERE }, 0).unwrap();
-        (0..200).filter(|&step| sampler.sample(step, 0).window < 3).count()
+        (0..200).filter(|&step| pixels(&mut sampler, step, 0)[[2, 0, 0, 0]] < 0.1).count()
     };
     assert!(calm(false) == 0 && (80..120).contains(&calm(true)));
 }
@@ -93,10 +98,11 @@ fn an_even_search_does_not_favour_lively_clips() {
 #[test]
 fn recolouring_treats_a_window_and_its_guide_alike() {
     let frames = vec![Frame::from(Array3::from_shape_fn((8, 8, 3), |(.., c)| 10 * c as u8)); 3];
-    let sampler =
+    let mut sampler =
         sampler(vec![frames.clone()], Sampling { recolour: true, ..ANYWHERE }, 0).unwrap();
     let colour = |step| {
-        let patch = sampler.sample(step, 0);
+        let patches = sampler.at(step, 1, 0..1).unwrap();
+        let patch = patches.sample(0).unwrap();
         assert_eq!(patch.pixels_of(&frames).unwrap(), patch.pixels());
         [0, 1, 2].map(|channel| (patch.pixels()[[2, channel, 0, 0]] * 255.0).round() as u8)
     };
@@ -107,13 +113,10 @@ fn recolouring_treats_a_window_and_its_guide_alike() {
 #[test]
 fn mixed_clips_are_widened_or_left_out_with_the_reason() {
     let grey = vec![Frame::from(Array3::from_elem((9, 9, 1), 51u8)); 50];
-    let mixed =
+    let mut mixed =
         sampler(vec![grey, labelled(0..3, 9), labelled(0..2, 9), labelled(0..3, 7)], ANYWHERE, 0)
             .unwrap();
-    assert_eq!(
-        mixed.sample(0, 0).pixels().index_axis(Axis(0), 0),
-        Array3::from_elem((3, 8, 8), 0.2)
-    );
+    assert_eq!(pixels(&mut mixed, 0, 0).index_axis(Axis(0), 0), Array3::from_elem((3, 8, 8), 0.2));
     let left_out: Vec<_> = mixed.left_out().iter().map(ToString::to_string).collect();
     assert!(
         left_out.len() == 2
@@ -123,7 +126,9 @@ fn mixed_clips_are_widened_or_left_out_with_the_reason() {
     );
 
     assert_eq!(
-        sampler(vec![labelled(0..3, 7)], ANYWHERE, 0).unwrap().sample(0, 0).pixels().dim(),
+        sampler(vec![labelled(0..3, 7)], ANYWHERE, 0)
+            .map(|mut small| pixels(&mut small, 0, 0).dim())
+            .unwrap(),
         (3, 3, 7, 7)
     );
     assert_error(
@@ -138,31 +143,4 @@ fn mixed_clips_are_widened_or_left_out_with_the_reason() {
         ),
         &["clip 1 has 2 channels"],
     );
-}
-
-#[test]
-fn footage_holds_every_window_once_or_a_seeded_sample_that_fits() {
-    let folder = tempfile::tempdir().unwrap();
-    for (name, times) in [("a.npy", 0..100), ("b.npy", 100..120), ("c.npy", 200..204)] {
-        let mut writer = ClipWriter::create(folder.path().join(name), times.len()).unwrap();
-        labelled(times, 10).iter().for_each(|frame| writer.push(frame).unwrap());
-        writer.finish().unwrap();
-    }
-    let clips = find_clips(folder.path(), &ArrayOptions::default()).unwrap();
-    let load = |bytes, seed| Footage::load(&clips, 5, bytes, seed).unwrap();
-    let starts = |footage: Footage| {
-        let windows = footage.runs.iter().flat_map(|(_, run)| run.windows(5));
-        windows
-            .map(|window| (window[0].to_planes()[[0, 0, 0]] * 255.0).round() as usize)
-            .collect::<Vec<_>>()
-    };
-    assert_eq!(starts(load(usize::MAX, 0)), (0..96).chain(100..116).collect::<Vec<_>>());
-    assert!(
-        load(usize::MAX, 0).left_out[0].to_string().contains("c.npy: too few frames: it has 4")
-    );
-
-    let three_runs = 3 * 20 * 300;
-    assert_eq!((load(three_runs, 0).runs.len(), load(three_runs, 0).runs_dropped), (3, 4));
-    assert_eq!(starts(load(three_runs, 0)), starts(load(three_runs, 0)));
-    assert_ne!(starts(load(three_runs, 0)), starts(load(three_runs, 1)));
 }

@@ -7,7 +7,7 @@ use nextframe_data::*;
 use nextframe_testing::{assert_error, real_data};
 
 fn open(path: &Path) -> Clip {
-    Clip::open(path, &ArrayOptions::default()).unwrap()
+    Clip::open(path, &ReadOptions::default()).unwrap()
 }
 
 fn mean_difference(a: &Frame, b: &Frame) -> f32 {
@@ -98,9 +98,13 @@ fn real_clips_have_their_known_lengths_and_sizes() {
 #[ignore = "needs ffmpeg and outside footage"]
 fn every_sample_of_the_action_data_sets_decodes() {
     for (folder, count) in [("ucf101", 46), ("hmdb51", 8), ("kth", 1)] {
-        let clips = find_clips(real_data(folder), &ArrayOptions::default()).unwrap();
+        let clips = find_clips(real_data(folder), &ReadOptions::default()).unwrap();
         assert_eq!(clips.len(), count);
-        assert_eq!(Footage::load(&clips, 5, 0, 0).unwrap().left_out, []);
+        let footage = Footage::open(&clips, 0).unwrap();
+        assert_eq!(
+            PatchSampler::new(footage, 4, 1, Sampling::default(), 0).unwrap().left_out(),
+            []
+        );
     }
 }
 
@@ -113,6 +117,6 @@ fn animated_images_in_a_tree_are_clips_of_their_own() {
         ffmpeg.args("-v error -f lavfi -i testsrc=s=32x24 -frames:v 3 -f apng".split(' '));
         assert!(ffmpeg.arg(folder.path().join(name)).status().unwrap().success());
     }
-    let clips = find_clips(folder.path(), &ArrayOptions::default()).unwrap();
+    let clips = find_clips(folder.path(), &ReadOptions::default()).unwrap();
     assert_eq!(clips.iter().map(|clip| clip.read().unwrap().len()).collect::<Vec<_>>(), [3, 3]);
 }

@@ -18,6 +18,7 @@
 
 mod baselines;
 mod convert;
+mod draw;
 mod error;
 mod evaluation;
 mod mathieu;
@@ -49,7 +50,7 @@ pub use recipe::Recipe;
 pub use srivastava::{
     FrameLoss, Input, LstmArchitecture, LstmRecipe, Ramp, Reader, Recogniser, Start, Tuning,
 };
-pub use training::Training;
+pub use training::{Preview, Training};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]

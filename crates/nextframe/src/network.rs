@@ -10,7 +10,7 @@ use crate::Result;
 pub(crate) struct Network<N> {
     /// The one whose weights get gradients.
     pub live: N,
-    /// The one for its opponent's step. It follows the weights, and gives them no gradient.
+    /// The one for validation, and for its opponent's step. It follows the weights, and gives them no gradient.
     pub frozen: N,
     /// In name order, so that sums over them repeat.
     pub vars: Vec<(String, Var)>,

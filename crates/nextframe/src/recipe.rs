@@ -1,6 +1,7 @@
 use std::fmt::Display;
 use std::path::Path;
 
+use nextframe_data::{Clip, Footage};
 use nextframe_train::{Method, Schedule};
 
 use crate::{Error, LstmRecipe, MultiscaleRecipe, Result};
@@ -77,6 +78,14 @@ impl Recipe {
             }
             Self::Lstm(recipe) => recipe.window(),
         }
+    }
+
+    /// Opens `clips` so that their frames, with any guides that it keeps, take at most `max_bytes`.
+    pub fn footage(&self, clips: &[Clip], max_bytes: usize) -> Result<Footage> {
+        // Each window adds one frame, and keeps its guide.
+        let guide =
+            if let Self::Multiscale(recipe) = self { recipe.model.guide_frames() } else { 0 };
+        Ok(Footage::open(clips, max_bytes / guide.saturating_add(1))?)
     }
 
     /// Checks every setting, as [`Training::new`](crate::Training::new) does.

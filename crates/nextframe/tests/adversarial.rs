@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 
 use candle_core::Device;
-use nextframe::data::{ArrayOptions, Clip, Footage};
+use nextframe::data::{Clip, Footage, ReadOptions};
 use nextframe::train::{Budget, Method, Progress, Schedule};
 use nextframe::*;
 use nextframe_testing::*;
 
 fn training(mut recipe: MultiscaleRecipe) -> Training {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/footage/cockatoo");
-    let clip = Clip::open(path, &ArrayOptions::default()).unwrap();
+    let clip = Clip::open(path, &ReadOptions::default()).unwrap();
     let frames = clip.frames().unwrap().take(20).map(|frame| frame.unwrap()).collect();
     recipe.batch = 2;
-    let footage = Footage { runs: vec![("cockatoo".into(), frames)], ..Default::default() };
+    let footage = Footage::of_frames("cockatoo", frames);
     Training::new(recipe, footage, 0, &Device::Cpu).unwrap()
 }
 
@@ -85,7 +85,7 @@ fn pixel_losses_are_means_over_signed_frames_summed_over_scales() {
     // An untrained guided model copies a flat grey, and the next frame is 0.2 brighter.
     let flat = |level: f32| ndarray::Array3::from_elem((32, 32, 3), level).into();
     let frames = [0.5, 0.5, 0.5, 0.5, 0.7].map(flat).into();
-    let footage = Footage { runs: vec![("flash".into(), frames)], ..Default::default() };
+    let footage = Footage::of_frames("flash", frames);
     let mut recipe = MultiscaleRecipe::named("adv").unwrap();
     recipe.model.guided = true;
     let end =

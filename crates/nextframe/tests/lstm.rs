@@ -25,13 +25,7 @@ fn small(name: &str) -> LstmRecipe {
 }
 
 fn training(recipe: LstmRecipe) -> Training {
-    Training::new(
-        recipe,
-        Footage { runs: vec![("waves".into(), drifting(24))], ..Default::default() },
-        0,
-        CPU,
-    )
-    .unwrap()
+    Training::new(recipe, Footage::of_frames("waves", drifting(24)), 0, CPU).unwrap()
 }
 
 fn assert_learns(recipe: LstmRecipe) {

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use candle_core::{DType, Device, Tensor};
-use nextframe::data::{ArrayOptions, find_clips};
+use nextframe::data::{ReadOptions, find_clips};
 use nextframe::{Evaluation, OpticalFlow, Predictor, Result};
 use nextframe_testing::*;
 
@@ -24,7 +24,7 @@ impl Predictor for Recording {
 #[test]
 #[ignore = "needs ffmpeg, outside footage, and OpenCV's predictions for it"]
 fn our_flow_predicts_as_well_as_opencvs() {
-    let clips = find_clips(real_data("lists/ucf-test.txt"), &ArrayOptions::default()).unwrap();
+    let clips = find_clips(real_data("lists/ucf-test.txt"), &ReadOptions::default()).unwrap();
     let cases = References::Large.cases("opencv");
     let frames = clips.iter().flat_map(|clip| {
         let predictions = &cases[clip.path().file_stem().unwrap().to_str().unwrap()]["predictions"];

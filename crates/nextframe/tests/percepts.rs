@@ -1,7 +1,7 @@
 //! Pretrained ResNets against timm, and the cache. They download the weights.
 
 use candle_core::Device;
-use nextframe::data::{ArrayOptions, Clip, ClipWriter, Depth, Frame};
+use nextframe::data::{Clip, ClipWriter, Depth, Frame, ReadOptions};
 use nextframe::{Percepts, tensor_to_frame};
 use nextframe_testing::*;
 
@@ -36,10 +36,7 @@ fn the_cache_serves_a_clip_until_it_changes() {
         writer.finish().unwrap();
     };
     let read = || {
-        percepts
-            .of_clip(&Clip::open(&path, &ArrayOptions::default()).unwrap())
-            .unwrap()
-            .window(0..1)
+        percepts.of_clip(&Clip::open(&path, &ReadOptions::default()).unwrap()).unwrap().window(0..1)
     };
     write(0);
     let (black, entry) = (read(), cache.read_dir().unwrap().next().unwrap().unwrap().path());

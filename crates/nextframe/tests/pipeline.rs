@@ -23,13 +23,7 @@ fn drifting(count: usize, channels: usize) -> Vec<Frame> {
 fn training(mut recipe: MultiscaleRecipe, channels: usize, seed: u64) -> Training {
     recipe.batch = 4;
     recipe.learning_rate.warmup_steps = 0;
-    Training::new(
-        recipe,
-        Footage { runs: vec![("waves".into(), drifting(12, channels))], ..Default::default() },
-        seed,
-        CPU,
-    )
-    .unwrap()
+    Training::new(recipe, Footage::of_frames("waves", drifting(12, channels)), seed, CPU).unwrap()
 }
 
 fn trained(recipe: MultiscaleRecipe, channels: usize, seed: u64) -> Model {
@@ -65,9 +59,8 @@ fn the_relative_term_is_a_patchs_error_over_the_guides_on_the_whole_frame() {
     let frame = |edge: f32| {
         Array3::from_shape_fn((32, 33, 1), |(_, x, _)| if x == 0 { edge } else { 0.5 }).into()
     };
-    let runs = vec![("edge".into(), [0.5, 0.5, 0.5, 0.5, 0.7].map(frame).into())];
-    let mut training =
-        Training::new(guided(), Footage { runs, ..Default::default() }, 0, CPU).unwrap();
+    let footage = Footage::of_frames("edge", [0.5, 0.5, 0.5, 0.5, 0.7].map(frame).into());
+    let mut training = Training::new(guided(), footage, 0, CPU).unwrap();
     let end = training.run(Budget::Steps(1), |_| ()).unwrap();
     let [lp, gdl, relative] = ["lp", "gdl", "relative"].map(|name| end.terms[name]);
     let share_with_edge = lp / (4.0 * 0.4 / 32.0);

@@ -5,6 +5,8 @@ mod files;
 use std::fmt::Display;
 
 use candle_core::{DType, Device, Shape, Tensor, Var};
+use proptest::prelude::{Strategy, any};
+use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -14,6 +16,26 @@ pub use files::{Case, References, real_data};
 /// Settings for a quick property test that runs the same cases every time.
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(2015), failure_persistence: None, ..Config::default() }
+}
+
+/// `bytes` with a few of them changed, added or removed, and perhaps cut short.
+pub fn damage(bytes: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
+    let edits = proptest::collection::vec((any::<Index>(), any::<u8>(), 0..8), 1..4);
+    edits.prop_map(move |edits| {
+        let mut bytes = bytes.clone();
+        for (place, byte, kind) in edits {
+            let place = place.index(bytes.len() + 1);
+            match kind {
+                0 => bytes.truncate(place),
+                _ if place == bytes.len() => bytes.push(byte),
+                1 => bytes.insert(place, byte),
+                2 => drop(bytes.remove(place)),
+                3 | 4 => bytes[place] = b'0' + byte % 10,
+                _ => bytes[place] = byte,
+            }
+        }
+        bytes
+    })
 }
 
 /// `f32` values uniform in `low..high`.

@@ -42,18 +42,18 @@ impl Restraints {
 /// A variable with no gradient is left alone, and its running means do not age.
 #[derive(Debug)]
 pub struct Descent<Config> {
-    parameters: Vec<Parameter>,
+    pub(crate) parameters: Vec<Parameter>,
     rule: Rule,
     restraints: Restraints,
     config: PhantomData<Config>,
 }
 
 #[derive(Debug)]
-struct Parameter {
-    var: Var,
+pub(crate) struct Parameter {
+    pub var: Var,
     /// The running means of the gradient and of its square.
-    means: [Tensor; 2],
-    steps: f64,
+    pub means: [Tensor; 2],
+    pub steps: f64,
 }
 
 impl<Config> Descent<Config> {
@@ -121,7 +121,7 @@ impl<Config: Into<Rule>> Optimizer for Descent<Config> {
     }
 }
 
-fn sum_of_squares(tensor: &Tensor) -> Result<f64> {
+pub(crate) fn sum_of_squares(tensor: &Tensor) -> Result<f64> {
     if !cpu::is_fused([tensor]) {
         let dtype = if tensor.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
         return tensor.to_dtype(dtype)?.sqr()?.sum_all()?.to_dtype(DType::F64)?.to_scalar();

@@ -1,43 +1,54 @@
-use std::path::PathBuf;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
 
-/// What can go wrong in training, or with a model file.
+/// What can go wrong in training, or with its files.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The loss was NaN or infinite. That step did not change the weights.
-    #[error("training stopped at step {step}, where the loss was {loss}; lower the learning rate")]
+    /// A loss or a gradient was NaN or infinite. It did not change the weights.
+    #[error("training stopped at step {step}, where {term} was {value}; lower the learning rate")]
     Diverged {
         /// The step, counted from 1.
         step: u64,
-        /// The loss.
-        loss: f64,
+        /// The first term, loss or gradient that was not finite.
+        term: String,
+        /// Its value.
+        value: f64,
     },
     /// A setting is out of range.
     #[error("{0}")]
     Setting(String),
-    /// A model file cannot be used.
-    #[error("cannot load the model {}: {problem}", path.display())]
+    /// A model, a checkpoint or a log cannot be used.
+    #[error("cannot load {}: {problem}", path.display())]
     Load {
         /// The file.
         path: PathBuf,
         /// The cause and, where there is one, the cure.
         problem: String,
     },
-    /// A model file cannot be written. An older one at the path is untouched.
-    #[error("cannot save the model {}: {problem}", path.display())]
+    /// One cannot be written. An older model or checkpoint at the path is untouched.
+    #[error("cannot save {}: {problem}", path.display())]
     Save {
         /// The file.
         path: PathBuf,
         /// The cause.
         problem: String,
     },
-    /// A log cannot be written.
-    #[error("cannot write the log {}: {error}", path.display())]
-    Log {
-        /// The file.
+    /// A run's folder cannot be claimed.
+    #[error("cannot use --out {}: {problem}", path.display())]
+    Folder {
+        /// The folder.
         path: PathBuf,
-        /// The cause.
-        error: std::io::Error,
+        /// The cause and, where there is one, the cure.
+        problem: String,
+    },
+    /// A checkpoint is of another run. It is untouched.
+    #[error("cannot resume from {}: {problem}", path.display())]
+    Resume {
+        /// The checkpoint.
+        path: PathBuf,
+        /// What differs.
+        problem: String,
     },
     /// candle failed.
     #[error(transparent)]
@@ -46,6 +57,27 @@ pub enum Error {
 
 /// A result with this crate's [`Error`].
 pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why one file failed, before its name is added.
+pub(crate) type Problem = Box<dyn std::error::Error>;
+
+impl Error {
+    pub(crate) fn load(path: &Path, problem: impl Display) -> Self {
+        Self::Load { path: path.into(), problem: problem.to_string() }
+    }
+
+    pub(crate) fn save(path: &Path, problem: impl Display) -> Self {
+        Self::Save { path: path.into(), problem: problem.to_string() }
+    }
+
+    pub(crate) fn unless_finite(step: u64, term: impl Display, value: f64) -> Result<()> {
+        if value.is_finite() {
+            Ok(())
+        } else {
+            Err(Self::Diverged { step, term: term.to_string(), value })
+        }
+    }
+}
 
 impl From<Error> for candle_core::Error {
     fn from(error: Error) -> Self {

@@ -1,4 +1,6 @@
-//! Optimisers, a schedule, the training loop, logs and model files, for any candle model.
+//! Optimisers, a schedule, training loops, checkpoints, logs and model files, for any candle model.
+//!
+//! [`train`] is the plain loop. A [`Trainer`] adds checkpoints, validation and data parallelism.
 //!
 //! ```
 //! use candle_core::{Device, Var};
@@ -14,21 +16,37 @@
 //! # Ok::<(), candle_core::Error>(())
 //! ```
 
+mod checkpoint;
 mod descent;
 mod error;
+mod folder;
+mod learner;
 mod log;
 mod model_file;
+#[cfg(feature = "mpi")]
+mod mpi;
 mod progress;
+mod ranks;
+mod replace;
 mod rules;
 mod schedule;
+mod step;
+mod trainee;
 mod trainer;
 mod update;
 
 pub use descent::{Descent, Restraints};
 pub use error::{Error, Result};
+pub use folder::{Existing, RunFolder};
+pub use learner::Learner;
 pub use log::Log;
 pub use model_file::ModelFile;
-pub use progress::{Progress, progress_bar};
+#[cfg(feature = "mpi")]
+pub use mpi::Mpi;
+pub use progress::{Budget, Progress, Validation, progress_bar};
+pub use ranks::{Alone, Ranks};
 pub use rules::{Adam, AdamConfig, AnyOptimizer, Method, RmsProp, RmsPropConfig, Sgd, SgdConfig};
 pub use schedule::Schedule;
-pub use trainer::{Budget, Objective, descend, train};
+pub use step::{Objective, Outcome, train};
+pub use trainee::Trainee;
+pub use trainer::Trainer;

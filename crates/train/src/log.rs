@@ -1,47 +1,112 @@
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
-
+use crate::error::Problem;
 use crate::progress::MEAN_STEPS;
+use crate::replace::replace;
 use crate::{Error, Progress, Result};
 
-/// A run's record, as one JSON object a line: every fifty steps, and after the last.
+const COLUMNS: [&str; 6] =
+    ["steps", "seconds", "learning_rate", "loss", "last_loss", "validation_loss"];
+
+type Row = BTreeMap<String, f64>;
+
+/// A run's record as CSV. It has a row for each of the first fifty steps, for every fiftieth, for
+/// each validation, and for the last.
 ///
-/// Each has `steps`, `seconds`, `learning_rate`, `loss` and every one of the [`Progress::terms`].
+/// The columns are `steps`, `seconds`, `learning_rate`, `loss`, `last_loss`, `validation_loss`, and
+/// then the [`Progress::terms`].
 #[derive(Debug)]
 pub struct Log {
     path: PathBuf,
-    file: std::io::Result<File>,
+    columns: Vec<String>,
 }
 
 impl Log {
-    /// Starts an empty log, in place of any other at `path`.
-    pub fn create(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref().to_owned();
-        match File::create(&path) {
-            Ok(file) => Ok(Self { path, file: Ok(file) }),
-            Err(error) => Err(Error::Log { path, error }),
-        }
+    /// Starts a log at `path`. Of any that is there, it keeps the rows up to `steps`.
+    pub fn start(path: impl AsRef<Path>, steps: u64) -> Result<Self> {
+        let mut log = Self { path: path.as_ref().into(), columns: COLUMNS.map(Into::into).into() };
+        let mut rows =
+            if steps > 0 && log.path.exists() { Self::read(&log.path)? } else { Vec::new() };
+        rows.retain(|row| row.get("steps").is_some_and(|step| *step <= steps as f64));
+        log.rewrite(&rows).map(|()| log)
     }
 
-    /// Call it after each step. A failure waits for [`finish`](Self::finish), so it costs no run.
-    pub fn record(&mut self, progress: &Progress) {
-        let is_due = progress.steps.is_multiple_of(MEAN_STEPS) || progress.fraction >= 1.0;
-        let (true, Ok(file)) = (is_due, &mut self.file) else { return };
-        let mut line = json!(progress.terms);
-        line["steps"] = progress.steps.into();
-        line["seconds"] = progress.elapsed.as_secs_f64().into();
-        line["learning_rate"] = progress.learning_rate.into();
-        line["loss"] = progress.loss.into();
-        if let Err(error) = file.write_all(format!("{line}\n").as_bytes()) {
-            self.file = Err(error);
-        }
+    /// Each row's numbers, by column. A row that a crash cut short is left out.
+    pub fn read(path: impl AsRef<Path>) -> Result<Vec<BTreeMap<String, f64>>> {
+        let read = || -> std::result::Result<_, Problem> {
+            let mut file = csv::Reader::from_path(&path)?;
+            let columns = csv::StringRecord::from_byte_record_lossy(file.byte_headers()?.clone());
+            let row = |cells: csv::StringRecord| -> Row {
+                let cells = columns.iter().zip(&cells);
+                cells.filter_map(|(name, cell)| Some((name.into(), cell.parse().ok()?))).collect()
+            };
+            let is_kept =
+                |row: &csv::Result<_>| row.as_ref().err().is_none_or(csv::Error::is_io_error);
+            Ok(file
+                .records()
+                .filter(is_kept)
+                .map(|cells| cells.map(row))
+                .collect::<csv::Result<_>>()?)
+        };
+        read().map_err(|problem| Error::load(path.as_ref(), problem))
     }
 
-    /// Reports whether every line was written.
-    pub fn finish(self) -> Result<()> {
-        self.file.map(drop).map_err(|error| Error::Log { path: self.path, error })
+    /// Call it after each step.
+    pub fn record(&mut self, progress: &Progress) -> Result<()> {
+        let Progress { steps, learning_rate, loss, last_loss, .. } = *progress;
+        let validation =
+            progress.validation.filter(|last| last.steps == steps).map(|last| last.loss);
+        let is_due =
+            steps < MEAN_STEPS || steps.is_multiple_of(MEAN_STEPS) || progress.fraction >= 1.0;
+        if !is_due && validation.is_none() {
+            return Ok(());
+        }
+        let values = [steps as f64, progress.elapsed.as_secs_f64(), learning_rate, loss, last_loss];
+        let own = COLUMNS.map(String::from).into_iter().zip(values.into_iter().chain(validation));
+        let row: Row =
+            progress.terms.iter().map(|(name, value)| (as_text(name), *value)).chain(own).collect();
+        if !row.keys().all(|name| self.columns.contains(name)) {
+            return self.rewrite(&[Self::read(&self.path)?, vec![row]].concat());
+        }
+        let append = || -> std::result::Result<(), Problem> {
+            self.write(
+                csv::Writer::from_writer(File::options().append(true).open(&self.path)?),
+                &[row],
+            )
+        };
+        append().map_err(|problem| Error::save(&self.path, problem))
+    }
+
+    fn rewrite(&mut self, rows: &[Row]) -> Result<()> {
+        for name in rows.iter().flat_map(Row::keys) {
+            if !self.columns.contains(name) {
+                self.columns.push(name.clone());
+            }
+        }
+        let write = |staged: &Path| {
+            let mut file = csv::Writer::from_path(staged)?;
+            file.write_record(&self.columns)?;
+            self.write(file, rows)
+        };
+        replace(&self.path, write).map_err(|problem| Error::save(&self.path, problem))
+    }
+
+    fn write(&self, mut file: csv::Writer<File>, rows: &[Row]) -> std::result::Result<(), Problem> {
+        for row in rows {
+            let cell = |name| row.get(name).map(f64::to_string).unwrap_or_default();
+            file.write_record(self.columns.iter().map(cell))?;
+        }
+        Ok(file.flush()?)
+    }
+}
+
+/// A spreadsheet would take some names for formulas.
+fn as_text(name: &str) -> String {
+    if name.starts_with(['=', '+', '-', '@', '\t', '\r']) {
+        format!("'{name}")
+    } else {
+        name.into()
     }
 }

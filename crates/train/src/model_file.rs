@@ -1,5 +1,4 @@
 use std::collections::HashMap;
-use std::io::Write;
 use std::path::Path;
 
 use candle_core::{Device, Tensor};
@@ -8,13 +7,13 @@ use safetensors::SafeTensors;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::error::Problem;
+use crate::replace::replace;
 use crate::{Error, Result};
 
 const FORMAT_VERSION: u64 = 1;
 /// Everything is under one key, so that equal models are equal files.
 const METADATA_KEY: &str = "nextframe";
-
-type Problem = Box<dyn std::error::Error>;
 
 /// A model's weights and the configuration that rebuilds it, in one safetensors file.
 ///
@@ -36,40 +35,33 @@ struct Metadata<Config> {
 impl<Config: Serialize + DeserializeOwned> ModelFile<Config> {
     /// Writes the file whole or not at all. Weights that are not finite are refused.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
-        self.write(path)
-            .map_err(|problem| Error::Save { path: path.into(), problem: problem.to_string() })
+        let write = |staged: &Path| -> std::result::Result<(), Problem> {
+            Ok(safetensors::serialize_to_file(&self.weights, self.metadata()?, staged)?)
+        };
+        replace(path.as_ref(), write).map_err(|problem| Error::save(path.as_ref(), problem))
     }
 
     /// Reads a file that [`save`](Self::save) wrote, in this format version or an older one.
     pub fn load(path: impl AsRef<Path>, device: &Device) -> Result<Self> {
         let path = path.as_ref();
-        Self::read(path, device)
-            .map_err(|problem| Error::Load { path: path.into(), problem: problem.to_string() })
-    }
-
-    fn write(&self, path: &Path) -> std::result::Result<(), Problem> {
-        check_finite(&self.weights)?;
-        let metadata = serde_json::to_string(&Metadata {
-            format_version: FORMAT_VERSION,
-            config: &self.config,
+        let bytes = std::fs::read(path).map_err(|error| {
+            Error::load(path, format!("{error}; give the path of a model.safetensors file"))
         })?;
-        let bytes =
-            safetensors::serialize(&self.weights, Some([(METADATA_KEY.into(), metadata)].into()))?;
-        // A file made inside a temporary folder has the usual permissions; a temporary file would not.
-        let staging =
-            tempfile::tempdir_in(std::path::absolute(path)?.parent().ok_or("it names no file")?)?;
-        let staged = staging.path().join("model");
-        let mut file = std::fs::File::create(&staged)?;
-        file.write_all(&bytes)?;
-        file.sync_all()?;
-        Ok(std::fs::rename(staged, path)?)
+        Self::from_bytes(&bytes, device).map_err(|problem| Error::load(path, problem))
     }
 
-    fn read(path: &Path, device: &Device) -> std::result::Result<Self, Problem> {
-        let bytes = std::fs::read(path)
-            .map_err(|error| format!("{error}; give the path of a model.safetensors file"))?;
-        let (_, header) = SafeTensors::read_metadata(&bytes)
+    fn metadata(&self) -> std::result::Result<Option<HashMap<String, String>>, Problem> {
+        check_finite(&self.weights)?;
+        let metadata = Metadata { format_version: FORMAT_VERSION, config: &self.config };
+        Ok(Some([(METADATA_KEY.into(), serde_json::to_string(&metadata)?)].into()))
+    }
+
+    pub(crate) fn to_bytes(&self) -> std::result::Result<Vec<u8>, Problem> {
+        Ok(safetensors::serialize(&self.weights, self.metadata()?)?)
+    }
+
+    pub(crate) fn from_bytes(bytes: &[u8], device: &Device) -> std::result::Result<Self, Problem> {
+        let (_, header) = SafeTensors::read_metadata(bytes)
             .map_err(|error| format!("it is empty, truncated or not a safetensors file ({error}); copy it again, or retrain"))?;
         let metadata = header.metadata().as_ref().and_then(|metadata| metadata.get(METADATA_KEY));
         let metadata = metadata
@@ -81,7 +73,7 @@ impl<Config: Serialize + DeserializeOwned> ModelFile<Config> {
         }
         let config = serde_json::from_value(config)
             .map_err(|error| format!("its configuration is not understood: {error}"))?;
-        let weights = candle_core::safetensors::load_buffer(&bytes, device)?;
+        let weights = candle_core::safetensors::load_buffer(bytes, device)?;
         check_finite(&weights)?;
         Ok(Self { config, weights })
     }

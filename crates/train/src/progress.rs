@@ -2,12 +2,45 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::{Deserialize, Serialize};
+
+use crate::Outcome;
 
 /// About how many steps a running mean covers.
 pub(crate) const MEAN_STEPS: u64 = 50;
 
+/// How long a run lasts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Budget {
+    /// A number of steps. With the same seed, build and thread count, the weights come out the same.
+    Steps(u64),
+    /// A wall-clock time. The step under way when it ends is completed.
+    Time(Duration),
+}
+
+impl Budget {
+    pub(crate) fn fraction(self, progress: &Progress) -> f64 {
+        let (spent, total) = match self {
+            Self::Steps(steps) => (progress.steps as f64, steps as f64),
+            Self::Time(time) => (progress.elapsed.as_secs_f64(), time.as_secs_f64()),
+        };
+        if spent < total { spent / total } else { 1.0 }
+    }
+}
+
+/// A loss on held-out data.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Validation {
+    /// The steps that had been taken.
+    pub steps: u64,
+    /// The loss.
+    pub loss: f64,
+}
+
 /// Where a run stands.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Progress {
     /// The steps taken.
@@ -17,33 +50,46 @@ pub struct Progress {
     /// A running mean of about the last fifty steps' losses.
     pub loss: f64,
     /// The like for each of the [`Objective`](crate::Objective)'s terms.
-    pub terms: BTreeMap<&'static str, f64>,
+    pub terms: BTreeMap<String, f64>,
     /// The last step's learning rate.
     pub learning_rate: f64,
-    /// The time since the run began.
+    /// The time spent in training.
     pub elapsed: Duration,
     /// The share of the budget that is spent, from 0 to 1.
     pub fraction: f64,
+    /// The latest validation. Only rank 0 validates.
+    pub validation: Option<Validation>,
+    /// The one with the lowest loss.
+    pub best: Option<Validation>,
+    /// Whether this step has just been saved.
+    #[serde(skip)]
+    pub is_saved: bool,
     /// The step at which each term was last given.
-    given_at: BTreeMap<&'static str, u64>,
+    given_at: BTreeMap<String, u64>,
 }
 
 impl Progress {
-    pub(crate) fn add_step(&mut self, loss: f64, terms: &[(&'static str, f64)]) {
-        self.steps += 1;
+    pub(crate) fn is_best(&self) -> bool {
+        self.best.is_some_and(|best| best.steps == self.steps)
+    }
+
+    pub(crate) fn advance(&mut self, outcome: &Outcome, elapsed: Duration, budget: Budget) {
+        let Outcome { loss, ref terms, learning_rate } = *outcome;
+        (self.steps, self.elapsed, self.learning_rate) = (self.steps + 1, elapsed, learning_rate);
+        self.fraction = budget.fraction(self);
         let span = self.steps.min(MEAN_STEPS) as f64;
         self.last_loss = loss;
         self.loss += (loss - self.loss) / span;
         for &(name, value) in terms {
             // A term that is measured only now and then stands for the steps since its last.
-            let gap = self.steps - self.given_at.insert(name, self.steps).unwrap_or(0);
-            let mean = self.terms.entry(name).or_insert(value);
+            let gap = self.steps - self.given_at.insert(name.into(), self.steps).unwrap_or(0);
+            let mean = self.terms.entry(name.into()).or_insert(value);
             *mean += (value - *mean) * (gap as f64 / span).min(1.0);
         }
     }
 }
 
-/// An observer for [`train`](crate::train) that draws a bar on standard error, if that is a terminal.
+/// An observer that draws a bar on standard error, if that is a terminal.
 pub fn progress_bar() -> impl FnMut(&Progress) {
     const TICKS: f64 = 1e4;
     let style = ProgressStyle::with_template("{bar:30} {percent:>3}% {elapsed}, {eta} left  {msg}");
@@ -52,6 +98,11 @@ pub fn progress_bar() -> impl FnMut(&Progress) {
         .with_finish(ProgressFinish::Abandon);
     move |progress| {
         bar.set_message(format!("step {}  loss {:.4}", progress.steps, progress.loss));
+        if bar.position() == 0 {
+            // A resumed run starts part of the way along, which says nothing of its speed.
+            bar.set_position((progress.fraction * TICKS) as u64);
+            bar.reset_eta();
+        }
         bar.set_position((progress.fraction * TICKS) as u64);
     }
 }

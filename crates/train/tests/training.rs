@@ -90,25 +90,24 @@ fn bad_settings_are_named() {
 fn sgd_takes_plain_steps_and_the_log_holds_each_terms_mean() {
     let (folder, var) = (tempfile::tempdir().unwrap(), Var::new(1f64, &Device::Cpu).unwrap());
     let mut sgd = AnyOptimizer::new(vec![var.clone()], Method::Sgd).unwrap();
-    let mut log = Log::create(folder.path().join("log.jsonl")).unwrap();
+    let mut log = Log::start(folder.path().join("log.csv"), 0).unwrap();
     let objective = |progress: &Progress| {
         let step = progress.steps as f64;
-        let rare = progress.steps.is_multiple_of(50).then_some(("rare", step));
+        let rare = (progress.steps == 50).then_some(("=rare", step));
         let terms = [("step", step)].into_iter().chain(rare).collect();
         var.sqr().map(|loss| Objective { loss, terms })
     };
-    let observe = |progress: &Progress| log.record(progress);
+    let observe = |progress: &Progress| log.record(progress).unwrap();
     train(&mut sgd, &Schedule::constant(0.01), Budget::Steps(60), objective, observe).unwrap();
-    log.finish().unwrap();
     assert_close("weight", &values(&var), &[0.98f64.powi(60)], 1e-12);
 
-    let text = std::fs::read_to_string(folder.path().join("log.jsonl")).unwrap();
-    let lines: Vec<serde_json::Value> = text.lines().map(|line| line.parse().unwrap()).collect();
+    let rows = Log::read(folder.path().join("log.csv")).unwrap();
     let column =
-        |key: &str| lines.iter().map(|line| line[key].as_f64().unwrap()).collect::<Vec<_>>();
-    assert_eq!((column("steps"), column("rare")), (vec![50.0, 60.0], vec![0.0, 50.0]));
-    assert_close("mean", &column("step")[..1], &[24.5], 1e-12);
-    assert_error(Log::create(folder.path()), &["cannot write the log"]);
+        |key: &str| rows.iter().filter_map(|row| row.get(key).copied()).collect::<Vec<_>>();
+    assert!(column("steps").into_iter().eq((1..=50).chain([60]).map(f64::from)));
+    assert_eq!(column("'=rare"), [50.0]);
+    assert_close("mean", &column("step")[49..50], &[24.5], 1e-12);
+    assert_error(Log::start(folder.path(), 0), &["cannot save"]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::process::{Command, Output};
 
-use nextframe::data::{ArrayOptions, Clip, ClipWriter, Depth, Frame};
+use nextframe::data::{Clip, ClipWriter, Depth, Frame, ReadOptions};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -15,7 +15,7 @@ impl Shell {
         let shell = Self(tempfile::tempdir().unwrap());
         let clip = Clip::open(
             concat!(env!("CARGO_MANIFEST_DIR"), "/footage/cockatoo"),
-            &ArrayOptions::default(),
+            &ReadOptions::default(),
         )
         .unwrap();
         let crop = |frame: Frame| {
@@ -39,7 +39,7 @@ impl Shell {
     }
 
     pub fn read(&self, name: &str) -> Vec<Frame> {
-        Clip::open(self.path(name), &ArrayOptions::default()).unwrap().read().unwrap()
+        Clip::open(self.path(name), &ReadOptions::default()).unwrap().read().unwrap()
     }
 
     pub fn command(&self, line: &str) -> Command {

@@ -1,6 +1,7 @@
 use std::fs::File;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use image::codecs::{gif::GifDecoder, png::PngDecoder, webp::WebPDecoder};
 use image::{
@@ -9,10 +10,11 @@ use image::{
 use ndarray::Array3;
 
 use crate::error::Problem;
+use crate::limits::{MAX_VALUES, check_frame};
 use crate::{Depth, Error, Frame};
 
 /// The channels and depth that a decoded image keeps. Alpha is dropped.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Colour {
     is_rgb: bool,
     depth: Depth,
@@ -31,9 +33,6 @@ impl Colour {
 
 pub(super) fn to_frame(image: DynamicImage, colour: Colour) -> Result<Frame, Problem> {
     let dim = (image.height() as usize, image.width() as usize, if colour.is_rgb { 3 } else { 1 });
-    if dim.0 == 0 || dim.1 == 0 {
-        return Err("the image has no pixels".into());
-    }
     Ok(match (colour.depth, colour.is_rgb) {
         (Depth::U8, false) => Array3::from_shape_vec(dim, image.into_luma8().into_raw())?.into(),
         (Depth::U8, true) => Array3::from_shape_vec(dim, image.into_rgb8().into_raw())?.into(),
@@ -50,42 +49,85 @@ pub(super) fn to_frame(image: DynamicImage, colour: Colour) -> Result<Frame, Pro
 }
 
 fn reader(path: &Path) -> Result<ImageReader<BufReader<File>>, Problem> {
-    Ok(ImageReader::open(path)?.with_guessed_format()?)
+    let mut reader = ImageReader::open(path)?.with_guessed_format()?;
+    reader.limits(limits());
+    Ok(reader)
+}
+
+/// Room for the largest frame that [`check_size`] allows.
+fn limits() -> Limits {
+    let mut limits = Limits::default();
+    limits.max_alloc = Some((size_of::<f32>() * MAX_VALUES) as u64);
+    limits
+}
+
+fn check_size(decoder: &impl ImageDecoder) -> Result<(), Problem> {
+    let (width, height) = decoder.dimensions();
+    check_frame(height as usize, width as usize, decoder.color_type().channel_count().into())
 }
 
 fn decode(path: &Path, colour: Option<Colour>) -> Result<Frame, Problem> {
     let image = reader(path)?;
-    if image.format() == Some(ImageFormat::Tiff)
-        && tiff::decoder::Decoder::new(reader(path)?.into_inner())?.more_images()
-    {
-        return Err(
-            "it is a TIFF of several pages; save them as a folder of images, or as an .npy array"
-                .into(),
-        );
+    match image.format() {
+        Some(ImageFormat::Tiff)
+            if tiff::decoder::Decoder::new(reader(path)?.into_inner())?.more_images() =>
+        {
+            return Err("it is a TIFF of several pages; save them as a folder of images, or as an .npy array".into());
+        }
+        Some(ImageFormat::Jpeg) if !is_whole_jpeg(&std::fs::read(path)?) => {
+            return Err("it is truncated: the JPEG has no end marker".into());
+        }
+        Some(ImageFormat::Gif) => drop(gif_frames(path)?),
+        _ => {}
     }
     let mut decoder = image.into_decoder()?;
-    Limits::default().reserve(decoder.total_bytes())?;
+    check_size(&decoder)?;
     let (orientation, own_colour) = (decoder.orientation()?, Colour::of(decoder.color_type()));
     let mut image = DynamicImage::from_decoder(decoder)?;
     image.apply_orientation(orientation);
     to_frame(image, colour.unwrap_or(own_colour))
 }
 
+/// The decoder fills what is missing with grey. A thumbnail has an end marker of its own, so the
+/// segments before the scan are stepped over.
+fn is_whole_jpeg(bytes: &[u8]) -> bool {
+    let mut rest = bytes.get(2..).unwrap_or_default();
+    while let [0xFF, 0xC0..=0xCF | 0xDB..=0xFE, high, low, ..] = *rest {
+        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
+    }
+    rest.windows(2).any(|marker| marker == [0xFF, 0xD9])
+}
+
+/// Counts a GIF's frames. Unlike `image`, it does not take a cut between two of them for the end.
+fn gif_frames(path: &Path) -> Result<usize, Problem> {
+    let (mut options, mut count) = (gif::DecodeOptions::new(), 0);
+    options.skip_frame_decoding(true);
+    let mut gif = options.read_info(reader(path)?.into_inner())?;
+    let damaged = |error| format!("it is truncated or damaged ({error})");
+    while let Some(frame) = gif.next_frame_info().map_err(damaged)? {
+        check_frame(frame.height.max(1).into(), frame.width.max(1).into(), 1)?;
+        count += 1;
+    }
+    Ok(count)
+}
+
 fn animation(path: &Path) -> Result<Option<image::Frames<'static>>, Problem> {
     let reader = reader(path)?;
     Ok(match reader.format() {
-        Some(ImageFormat::Gif) => {
+        Some(ImageFormat::Gif) if gif_frames(path)? > 1 => {
             let mut gif = GifDecoder::new(reader.into_inner())?;
-            gif.set_limits(Limits::default())?;
+            check_size(&gif)?;
+            gif.set_limits(limits())?;
             Some(gif.into_frames())
         }
         Some(ImageFormat::Png) => {
-            let png = PngDecoder::with_limits(reader.into_inner(), Limits::default())?;
+            let png = PngDecoder::with_limits(reader.into_inner(), limits())?;
+            check_size(&png)?;
             if png.is_apng()? { Some(png.apng()?.into_frames()) } else { None }
         }
         Some(ImageFormat::WebP) => {
             let webp = WebPDecoder::new(reader.into_inner())?;
-            Limits::default().reserve(webp.total_bytes())?;
+            check_size(&webp)?;
             webp.has_animation().then(|| webp.into_frames())
         }
         _ => None,
@@ -118,28 +160,51 @@ pub(crate) fn frame_rate(path: &Path) -> Result<Option<f64>, Problem> {
     Ok((seconds > 0.0).then(|| count / seconds))
 }
 
-/// One frame from each file. PNG optimisers store a frame in as few channels and bits as it needs,
-/// so all are widened to match the richest.
-pub(crate) fn folder_frames(
-    files: Vec<PathBuf>,
-) -> crate::Result<impl Iterator<Item = crate::Result<Frame>>> {
-    let mut richest = Colour { is_rgb: false, depth: Depth::U8 };
-    for file in &files {
-        let read_colour =
-            || Ok::<_, Problem>(Colour::of(reader(file)?.into_decoder()?.color_type()));
-        let colour = read_colour().map_err(|problem| Error::read(file, problem))?;
-        richest = Colour {
-            is_rgb: richest.is_rgb || colour.is_rgb,
-            depth: richest.depth.max(colour.depth),
-        };
+/// Still images that make one clip.
+#[derive(Debug)]
+pub(crate) struct Folder {
+    pub files: Vec<PathBuf>,
+    richest: OnceLock<Colour>,
+}
+
+impl Folder {
+    pub fn new(files: Vec<PathBuf>) -> Self {
+        Self { files, richest: OnceLock::new() }
     }
-    let mut first = None;
-    Ok(files.into_iter().map(move |file| {
-        let frame = decode(&file, Some(richest)).map_err(|problem| Error::read(&file, problem))?;
-        let (size, first) = (frame.describe(), first.get_or_insert_with(|| frame.describe()));
-        if size != *first {
-            return Err(Error::read(&file, format!("it is {size}, but the folder's first frame is {first}; resize it or move it out")));
+
+    /// One frame from each file, from the `first` on.
+    pub fn frames(
+        self: Arc<Self>,
+        first: usize,
+    ) -> crate::Result<impl Iterator<Item = crate::Result<Frame>>> {
+        let (colour, mut first_size) = (self.colour()?, None);
+        Ok((first..self.files.len()).map(move |index| {
+            let file = &self.files[index];
+            let frame = decode(file, Some(colour)).map_err(|problem| Error::read(file, problem))?;
+            let (size, first) = (frame.describe(), first_size.get_or_insert_with(|| frame.describe()));
+            if size != *first {
+                return Err(Error::read(file, format!("it is {size}, but the folder's first frame is {first}; resize it or move it out")));
+            }
+            Ok(frame)
+        }))
+    }
+
+    /// PNG optimisers store a frame in as few channels and bits as it needs, so all are widened to
+    /// match the richest.
+    fn colour(&self) -> crate::Result<Colour> {
+        if let Some(colour) = self.richest.get() {
+            return Ok(*colour);
         }
-        Ok(frame)
-    }))
+        let mut richest = Colour { is_rgb: false, depth: Depth::U8 };
+        for file in &self.files {
+            let read_colour =
+                || Ok::<_, Problem>(Colour::of(reader(file)?.into_decoder()?.color_type()));
+            let colour = read_colour().map_err(|problem| Error::read(file, problem))?;
+            richest = Colour {
+                is_rgb: richest.is_rgb || colour.is_rgb,
+                depth: richest.depth.max(colour.depth),
+            };
+        }
+        Ok(*self.richest.get_or_init(|| richest))
+    }
 }

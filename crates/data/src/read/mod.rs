@@ -2,4 +2,5 @@
 
 pub(crate) mod array;
 pub(crate) mod images;
+pub(crate) mod npy;
 pub(crate) mod video;

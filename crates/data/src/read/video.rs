@@ -1,7 +1,9 @@
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{ChildStdout, Command};
+use std::sync::mpsc::Sender;
 
+use ffmpeg_sidecar::command::FfmpegCommand;
 use image::DynamicImage;
 use image::codecs::pnm::PnmDecoder;
 
@@ -9,39 +11,96 @@ use super::images::{Colour, to_frame};
 use crate::Frame;
 use crate::error::Problem;
 use crate::ffmpeg::{self, Process};
+use crate::limits::MAX_PIXELS;
 
 /// The first video stream that is not cover art.
 const STREAM: &str = "V:0";
+/// Changes nothing, and logs each frame's width, height and time, a line each. ffmpeg would otherwise
+/// scale a frame of another size in silence. `showinfo` needs a log level at which errors get lost
+/// among the other lines.
+const LOG_FRAMES: &str = "crop=exact=1:y='0*print(iw,16)*print(ih,16)*print(t,16)'";
+
+/// Where decoding starts.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Start {
+    /// At this frame, having decoded all before it.
+    Frame(usize),
+    /// At this time, having decoded from `lead` seconds before it. The frames may be wrong.
+    Seek { seconds: f64, lead: f64 },
+}
 
 /// ffmpeg sends PAM images, which state their own size and depth after any rotation.
+///
+/// `times` gets the time of each frame that is decoded, in seconds.
 pub(crate) fn frames(
     path: &Path,
+    start: Start,
+    times: Option<Sender<f64>>,
 ) -> Result<impl Iterator<Item = Result<Frame, Problem>> + use<>, Problem> {
-    let mut process = Process::start(|command| {
-        command.args(["-xerror", "-protocol_whitelist", "file", "-i"]).arg(ffmpeg::file(path));
-        command.args(["-map", &format!("0:{STREAM}")]);
+    let arguments = |command: &mut FfmpegCommand| {
+        let trim = match start {
+            Start::Frame(frame) => {
+                command.arg("-xerror");
+                format!("start_frame={frame}")
+            }
+            Start::Seek { seconds, lead } => {
+                command.args(["-ss", &format!("{:.6}", seconds - lead)]);
+                format!("start={lead:.6}")
+            }
+        };
+        command.args(["-max_pixels", &MAX_PIXELS.to_string(), "-protocol_whitelist", "file"]);
+        command.arg("-i").arg(ffmpeg::file(path)).args(["-map", &format!("0:{STREAM}")]);
         // Even timestamps and no rate conversion give every frame exactly once.
-        command.args([
-            "-vf",
-            "setpts=N/TB,format=gray|gray16be|rgb24|rgb48be",
-            "-fps_mode",
-            "passthrough",
-        ]);
-        command.args(["-c:v", "pam", "-f", "image2pipe", "pipe:1"])
-    })?;
+        let filters =
+            format!("{LOG_FRAMES},trim={trim},setpts=N/TB,format=gray|gray16be|rgb24|rgb48be");
+        command.args(["-vf", &filters, "-fps_mode", "passthrough"]);
+        command.args(["-c:v", "pam", "-f", "image2pipe", "pipe:1"]);
+    };
+    let mut log = Log { times, numbers: Vec::new(), first_size: None, frames: 0 };
+    // A seek often lands where the decoder has cause to complain, and its caller checks the pixels.
+    let is_strict = matches!(start, Start::Frame(_));
+    let mut process = Process::start(arguments, move |line| log.judge(line).filter(|_| is_strict))?;
     let mut images = BufReader::with_capacity(
         1 << 16,
         process.child.take_stdout().ok_or("ffmpeg has no output")?,
     );
-    Ok(std::iter::from_fn(move || {
-        match next_image(&mut images) {
-        Ok(Some(frame)) => Some(Ok(frame)),
-        Ok(None) => process.finish().err().map(|complaint| {
-            Err(format!("{complaint}; if the file is a damaged video, replace it, or keep what is left with `ffmpeg -i OLD NEW.mp4`").into())
-        }),
-        Err(problem) => Some(Err(problem)),
+    let mut next = move || match next_image(&mut images)? {
+        Some(frame) => Ok(process.check().map(|()| Some(frame))?),
+        None => Ok(process.finish().map(|()| None)?),
+    };
+    Ok(std::iter::from_fn(move || next().transpose()))
+}
+
+/// What ffmpeg's log has said so far.
+struct Log {
+    times: Option<Sender<f64>>,
+    /// Those that [`LOG_FRAMES`] has printed of the current frame.
+    numbers: Vec<f64>,
+    first_size: Option<[f64; 2]>,
+    frames: usize,
+}
+
+impl Log {
+    fn judge(&mut self, line: &str) -> Option<String> {
+        let Ok(number) = line.parse() else {
+            return Some(format!(
+                "{}; if the file is a damaged or truncated video, replace it, or keep what is left with `ffmpeg -i OLD NEW.mp4`",
+                ffmpeg::quote(line)
+            ));
+        };
+        self.numbers.push(number);
+        let [width, height, time] = self.numbers[..] else { return None };
+        self.numbers.clear();
+        self.frames += 1;
+        self.times.take_if(|times| times.send(time).is_err());
+        let [first_width, first_height] = *self.first_size.get_or_insert([width, height]);
+        ([width, height] != [first_width, first_height]).then(|| {
+            format!(
+                "frame {} is {width}x{height}, but the first is {first_width}x{first_height}; scale them alike with `ffmpeg -i OLD NEW.mp4`",
+                self.frames
+            )
+        })
     }
-    }))
 }
 
 fn next_image(images: &mut BufReader<ChildStdout>) -> Result<Option<Frame>, Problem> {

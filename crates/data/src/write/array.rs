@@ -2,11 +2,9 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use ndarray_npy::WritableElement;
 use ndarray_npy::npy::header::{Header, Layout};
 
 use super::Encoder;
-use crate::encoding::{Number, with_element};
 use crate::error::Problem;
 use crate::{Encoding, Frame};
 
@@ -24,7 +22,8 @@ impl Npy {
     ) -> Result<Self, Problem> {
         let ((height, width, channels), mut file) =
             (first.dim(), BufWriter::new(File::create(path)?));
-        let type_descriptor = with_element!(encoding.element, |T| T::type_descriptor());
+        let order = if encoding.element.size() == 1 { '|' } else { '<' };
+        let type_descriptor = format!("'{order}{}'", encoding.element.code()).parse()?;
         Header {
             type_descriptor,
             layout: Layout::Standard,
@@ -39,13 +38,8 @@ impl Encoder for Npy {
     fn push(&mut self, frame: &Frame) -> Result<(), Problem> {
         let (pixels, [low, high]) =
             (frame.to_planes().permuted_axes([1, 2, 0]), self.encoding.range);
-        with_element!(self.encoding.element, |T| {
-            let values: Vec<_> = pixels
-                .iter()
-                .map(|&value| T::nearest(low + (high - low) * f64::from(value)))
-                .collect();
-            Ok(T::write_slice(&values, &mut self.file)?)
-        })
+        let values = pixels.iter().map(|&value| low + (high - low) * f64::from(value));
+        Ok(self.file.write_all(&self.encoding.element.encode(values))?)
     }
 
     fn finish(mut self: Box<Self>) -> Result<(), Problem> {

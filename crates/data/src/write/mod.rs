@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 use crate::error::Problem;
-use crate::format::{Format, ending};
+use crate::format::ending;
 use crate::{Encoding, Error, Frame, Result};
 
 trait Encoder {
@@ -57,34 +57,28 @@ impl ClipWriter {
     pub fn create(path: impl AsRef<Path>, frames: usize) -> Result<Self> {
         let path = path.as_ref();
         let refuse = |problem: &str| Err(Error::write(path, problem));
-        let kind = match (ending(path).as_str(), Format::of(path)) {
+        let kind = match ending(path).as_str() {
             _ if frames == 0 => return refuse("a clip needs at least one frame"),
-            ("", _)
-                if path.is_file()
-                    || path.read_dir().is_ok_and(|mut entries| entries.next().is_some()) =>
+            "" if path.is_file()
+                || path.read_dir().is_ok_and(|mut entries| entries.next().is_some()) =>
             {
                 return refuse(
                     "it exists and is not an empty folder; choose a new name, or remove it",
                 );
             }
-            ("", _) => Kind::Folder,
+            "" => Kind::Folder,
             _ if path.is_dir() => return refuse("it is a folder"),
-            ("png", _) if frames == 1 => Kind::Png,
-            ("npy", _) => Kind::Array,
-            (_, Format::Gif) => Kind::Gif,
-            ("avi" | "mkv" | "mov" | "mp4" | "webm", _) => Kind::Video,
+            "png" if frames == 1 => Kind::Png,
+            "npy" => Kind::Array,
+            "gif" => Kind::Gif,
+            "avi" | "mkv" | "mov" | "mp4" | "webm" => Kind::Video,
             _ => {
                 return refuse(
                     "end the name in .mp4, .mkv, .mov, .webm, .avi, .gif or .npy, in .png for one frame, or in nothing for a folder of PNGs",
                 );
             }
         };
-        let stage = || {
-            let parent = std::path::absolute(path)?.parent().map(PathBuf::from).unwrap_or_default();
-            std::fs::create_dir_all(&parent)?;
-            tempfile::tempdir_in(parent)
-        };
-        let staging = stage().map_err(|error| Error::write(path, error))?;
+        let staging = staging_for(path).map_err(|error| Error::write(path, error))?;
         Ok(Self {
             path: path.into(),
             kind,
@@ -182,4 +176,11 @@ impl ClipWriter {
         };
         finished.map_err(|problem| Error::write(&self.path, problem))
     }
+}
+
+/// A temporary folder beside `path`. Unlike a temporary file, one made in it has the usual permissions.
+pub(crate) fn staging_for(path: &Path) -> std::io::Result<TempDir> {
+    let parent = std::path::absolute(path)?.parent().map(PathBuf::from).unwrap_or_default();
+    std::fs::create_dir_all(&parent)?;
+    tempfile::tempdir_in(parent)
 }

@@ -2,6 +2,8 @@ use std::io::Write;
 use std::path::Path;
 use std::process::ChildStdin;
 
+use ffmpeg_sidecar::command::FfmpegCommand;
+
 use super::Encoder;
 use super::images::to_image;
 use crate::Frame;
@@ -17,14 +19,15 @@ pub(super) struct Video {
 impl Video {
     pub fn create(path: &Path, first: &Frame, frame_rate: f64) -> Result<Self, Problem> {
         let (height, width, _) = first.dim();
-        // Every player takes 4:2:0, but it cannot hold an odd size.
-        let pixel_format = if height % 2 == 0 && width % 2 == 0 { "yuv420p" } else { "yuv444p" };
-        let codec = if ending(path) == "webm" {
-            ["libvpx-vp9", "-b:v", "0"]
-        } else {
-            ["libx264", "-preset", "medium"]
+        let (ending, is_even) = (ending(path), height % 2 == 0 && width % 2 == 0);
+        let [h264, vp9] = [["libx264", "-preset", "medium"], ["libvpx-vp9", "-b:v", "0"]];
+        // Browsers play 4:2:0, which can have an odd size in VP9 but not in H.264.
+        let (codec, pixel_format) = match (ending.as_str(), is_even) {
+            ("webm", _) | ("mp4" | "mkv", false) => (vp9, "yuv420p"),
+            (_, true) => (h264, "yuv420p"),
+            (_, false) => (h264, "yuv444p"),
         };
-        let mut process = Process::start(|command| {
+        let arguments = |command: &mut FfmpegCommand| {
             command.args([
                 "-f",
                 "rawvideo",
@@ -41,8 +44,14 @@ impl Video {
             command
                 .args(["-colorspace", "bt709", "-color_range", "tv", "-crf", "14", "-c:v"])
                 .args(codec);
-            command.arg(ffmpeg::file(path))
-        })?;
+            command.args(["-color_primaries", "bt709", "-color_trc", "iec61966-2-1"]);
+            if ending == "mp4" {
+                // The index goes first, so that a browser can play it while it downloads.
+                command.args(["-movflags", "+faststart"]);
+            }
+            command.arg(ffmpeg::file(path));
+        };
+        let mut process = Process::start(arguments, |line| Some(ffmpeg::quote(line)))?;
         Ok(Self { input: process.child.take_stdin(), process })
     }
 

@@ -1,5 +1,4 @@
-use std::ops::Range;
-use std::sync::OnceLock;
+use std::collections::{BTreeMap, HashMap};
 
 use candle_core::{Device, Tensor};
 use nextframe_data::{Frame, Patch, PatchSampler};
@@ -10,10 +9,12 @@ use rayon::prelude::*;
 
 use super::guide;
 use crate::convert::stack;
+use crate::draw::Draw;
 use crate::network::number;
 use crate::{Result, frames_to_tensor, tensor_to_frame};
 
 /// Patches as tensors in `[0, 1]`.
+#[derive(Clone)]
 pub(crate) struct Batch {
     pub context: Tensor,
     /// What really came next, at each of the generator's scales.
@@ -24,7 +25,6 @@ pub(crate) struct Batch {
 }
 
 /// One window's guide, on whole frames.
-#[derive(Clone)]
 struct Guide {
     frames: Vec<Frame>,
     /// Its mean squared error.
@@ -38,29 +38,40 @@ impl Batch {
     }
 }
 
+/// Each network has a batch of its own in a step.
+#[derive(Clone, Copy)]
+pub(crate) enum Turn {
+    Generator,
+    Discriminator,
+}
+
 /// Draws the batches for one shape of generator.
 pub(crate) struct Batches {
     pub sampler: PatchSampler,
     config: GeneratorConfig,
-    /// Each is found when its window is first sampled.
-    guides: Vec<OnceLock<Guide>>,
+    /// By window. Each is found when its window is first sampled, and kept while that is in memory.
+    guides: BTreeMap<u64, Guide>,
     device: Device,
 }
 
 impl Batches {
     pub fn new(sampler: PatchSampler, config: GeneratorConfig, device: &Device) -> Self {
-        let guides = vec![OnceLock::new(); sampler.windows()];
-        Self { sampler, config, guides, device: device.clone() }
+        Self { sampler, config, guides: BTreeMap::new(), device: device.clone() }
     }
 
-    /// The patches with these `indices`, of all that `step` could draw.
-    pub fn draw(&self, step: u64, indices: Range<usize>) -> Result<Batch> {
+    pub fn draw(&mut self, Draw { step, batch, share }: Draw, turn: Turn) -> Result<Batch> {
         let GeneratorConfig { frames_in, frames_out, guided, ref scales, .. } = self.config;
-        let patches = cpu::map(indices, |index| self.sampler.sample(step, index));
-        let is_unguided = |patch: &&Patch| guided && self.guides[patch.window].get().is_none();
-        let unguided: Vec<_> = patches.iter().filter(is_unguided).collect();
-        unguided.into_par_iter().try_for_each(|patch| self.find_guide(patch))?;
-        let guide = |patch: &Patch| self.guides[patch.window].get();
+        let available = self.sampler.at(step, batch, share.clone())?;
+        let patches = cpu::map(share, |index| available.sample(turn as usize * batch + index));
+        let patches = patches.into_iter().collect::<nextframe_data::Result<Vec<_>>>()?;
+        self.guides = self.guides.split_off(&available.oldest_window);
+        let is_unguided = |patch: &&Patch| guided && !self.guides.contains_key(&patch.window);
+        let unguided: HashMap<_, _> =
+            patches.iter().filter(is_unguided).map(|patch| (patch.window, patch.frames)).collect();
+        let find = |(window, frames)| Ok((window, self.find_guide(frames)?));
+        let found = unguided.into_par_iter().map(find).collect::<Result<Vec<_>>>()?;
+        self.guides.extend(found);
+        let guide = |patch: &Patch| self.guides.get(&patch.window);
         let errors: Vec<_> = patches.iter().filter_map(guide).map(|guide| guide.error).collect();
         let cut = |patch: Patch| {
             let guide = guide(&patch).into_iter().flat_map(|guide| &guide.frames);
@@ -78,17 +89,15 @@ impl Batches {
         })
     }
 
-    fn find_guide(&self, patch: &Patch) -> Result<()> {
+    fn find_guide(&self, window: &[Frame]) -> Result<Guide> {
         let GeneratorConfig { frames_in, frames_out, .. } = self.config;
         let read = frames_in.min(guide::FRAMES_READ);
-        let frames = frames_to_tensor(&patch.frames[frames_in - read..], &Device::Cpu)?;
+        let frames = frames_to_tensor(&window[frames_in - read..], &Device::Cpu)?;
         let (context, future) = (frames.narrow(1, 0, read)?, frames.narrow(1, read, frames_out)?);
         let guide = guide::find(&self.config, &context)?;
         let error = number(&Lp::l2().forward(&guide.narrow(1, 0, frames_out)?, &future)?)? as f32;
         let frames = guide.chunk(guide.dim(1)?, 1)?;
-        let frames = frames.iter().map(|frame| tensor_to_frame(frame, patch.frames[0].depth()));
-        let frames = frames.collect::<Result<_>>()?;
-        self.guides[patch.window].get_or_init(|| Guide { frames, error });
-        Ok(())
+        let frames = frames.iter().map(|frame| tensor_to_frame(frame, window[0].depth()));
+        Ok(Guide { frames: frames.collect::<Result<_>>()?, error })
     }
 }

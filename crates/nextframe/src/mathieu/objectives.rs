@@ -46,14 +46,13 @@ pub(crate) fn generator(
         let adversarial = loss.lambda_adv * generator.gradient_norm(&fooling)?;
         let pixels = generator
             .gradient_norm(&with_relative(loss.forward(&predictions, &targets, None)?.total)?)?;
-        if adversarial + pixels > 0.0 {
-            terms.push(("adversarial_share", adversarial / (adversarial + pixels)));
-        }
+        let whole = (adversarial + pixels).max(f64::MIN_POSITIVE);
+        terms.push(("adversarial_share", adversarial / whole));
     }
     Ok(Objective { loss: with_relative(all.total)?, terms })
 }
 
-/// The discriminator's.
+/// The discriminator's, whose loss is among its terms.
 pub(crate) fn discriminator(
     generator: &Network<Generator>,
     discriminator: &Network<Discriminator>,

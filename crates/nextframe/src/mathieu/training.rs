@@ -1,32 +1,28 @@
 use candle_core::Device;
-use candle_nn::Optimizer;
 use nextframe_data::{Footage, LeftOut, PatchSampler};
 use nextframe_multiscale::{Discriminator, Generator};
-use nextframe_train::{AnyOptimizer, Budget, Objective, Progress, descend, train};
+use nextframe_train::{Learner, Outcome, Progress, Ranks};
 
-use super::batches::{Batch, Batches};
+use super::batches::{Batch, Batches, Turn};
 use super::objectives;
-use crate::network::Network;
+use crate::draw::{self, Draw, HELD_OUT_SEED};
+use crate::network::{Network, number};
 use crate::recipe::invalid;
-use crate::{Architecture, Model, MultiscaleRecipe, Result};
+use crate::{Architecture, Model, MultiscaleRecipe, Preview, Result};
 
 /// The steps between measurements of the adversarial term's share of the gradient.
 const SHARE_EVERY: u64 = 25;
 
-/// Each network has a batch of its own in a step.
-enum Turn {
-    Generator,
-    Discriminator,
-}
-
 /// A generator in training, with any discriminator.
 pub(crate) struct Run {
-    recipe: MultiscaleRecipe,
+    pub recipe: MultiscaleRecipe,
     batches: Batches,
+    last_batch: Option<Batch>,
+    held_out: Vec<Batch>,
     generator: Network<Generator>,
-    discriminator: Option<Network<Discriminator>>,
+    learner: Learner,
+    opponent: Option<(Network<Discriminator>, Learner)>,
     device: Device,
-    steps: u64,
 }
 
 impl Run {
@@ -36,30 +32,47 @@ impl Run {
         seed: u64,
         device: &Device,
     ) -> Result<Self> {
-        let sampler = PatchSampler::new(
-            footage,
-            recipe.model.frames_in,
-            recipe.model.frames_out,
-            recipe.sampling,
-            seed,
-        )?;
+        let sampler = sampler(&recipe, footage, seed)?;
         recipe.model.channels = sampler.channels();
         let generator = Network::new(seed, device, |vb| Generator::new(recipe.model.clone(), vb))?;
-        let sequence = recipe.sequence(sampler.side());
-        // Both networks name their weights alike, so one seed would give them the same draws.
-        let discriminator = recipe.adversary.as_ref().map(|adversary| {
-            Network::new(!seed, device, |vb| {
+        let (sequence, method) = (recipe.sequence(sampler.side()), recipe.optimizer);
+        let opponent = recipe.adversary.as_ref().map(|adversary| -> Result<_> {
+            // Both networks name their weights alike, so one seed would give them the same draws.
+            let network = Network::new(!seed, device, |vb| {
                 Discriminator::new(adversary.discriminator.clone(), sequence, vb)
-            })
+            })?;
+            let learner = Learner::new(
+                "discriminator",
+                network.vars.clone(),
+                method,
+                adversary.learning_rate,
+            )?;
+            Ok((network, learner))
         });
         Ok(Self {
             batches: Batches::new(sampler, recipe.model.clone(), device),
-            discriminator: discriminator.transpose()?,
+            last_batch: None,
+            held_out: Vec::new(),
+            learner: Learner::new(
+                "generator",
+                generator.vars.clone(),
+                method,
+                recipe.learning_rate,
+            )?,
+            opponent: opponent.transpose()?,
             generator,
             recipe,
             device: device.clone(),
-            steps: 0,
         })
+    }
+
+    /// Returns the footage's fingerprint, and the clips left out.
+    pub fn hold_out_patches(&mut self, footage: Footage) -> Result<(u32, Vec<LeftOut>)> {
+        let mut sampler = sampler(&self.recipe, footage, HELD_OUT_SEED)?;
+        sampler.widen(self.recipe.model.channels)?;
+        let mut batches = Batches::new(sampler, self.recipe.model.clone(), &self.device);
+        self.held_out = draw::held_out(|draw| batches.draw(draw, Turn::Generator))?;
+        Ok((batches.sampler.fingerprint(), batches.sampler.left_out().into()))
     }
 
     pub fn start_from(&mut self, model: &Model) -> Result<()> {
@@ -86,69 +99,70 @@ impl Run {
         self.batches.sampler.left_out()
     }
 
-    /// With an adversary, each step trains the discriminator, then the generator on a fresh batch.
-    pub fn run(&mut self, budget: Budget, observe: impl FnMut(&Progress)) -> Result<Progress> {
-        let (recipe, mut opponent) = (&self.recipe, self.discriminator_optimizer()?);
-        let mut optimizer = AnyOptimizer::new(self.generator.trainable(), recipe.optimizer)?;
-        let objective = |progress: &Progress| -> Result<Objective> {
-            let terms = self.train_discriminator(opponent.as_mut(), progress)?;
-            let mut objective = self.generator_objective(progress)?;
-            objective.terms.extend(terms);
-            Ok(objective)
-        };
-        let end = train(&mut optimizer, &recipe.learning_rate, budget, objective, observe)?;
-        self.steps += end.steps;
-        Ok(end)
+    pub fn fingerprint(&self) -> u32 {
+        self.batches.sampler.fingerprint()
+    }
+
+    pub fn learners(&mut self) -> Vec<&mut Learner> {
+        let opponent = self.opponent.as_mut().map(|(_, learner)| learner);
+        [&mut self.learner].into_iter().chain(opponent).collect()
     }
 
     pub fn model(&self) -> Result<Model> {
         Model::new(self.recipe.model.clone(), self.generator.weights(), &self.device)
     }
 
-    fn batch(&self, progress: &Progress, turn: Turn) -> Result<Batch> {
-        let first = turn as usize * self.recipe.batch;
-        self.batches.draw(self.steps + progress.steps, first..first + self.recipe.batch)
-    }
-
-    fn discriminator_optimizer(&self) -> Result<Option<AnyOptimizer>> {
-        let optimizer =
-            |network: &Network<_>| AnyOptimizer::new(network.trainable(), self.recipe.optimizer);
-        Ok(self.discriminator.as_ref().map(optimizer).transpose()?)
-    }
-
-    fn train_discriminator(
-        &self,
-        optimizer: Option<&mut AnyOptimizer>,
-        progress: &Progress,
-    ) -> Result<Vec<(&'static str, f64)>> {
-        let (Some(optimizer), Some(discriminator), Some(adversary)) =
-            (optimizer, &self.discriminator, &self.recipe.adversary)
-        else {
-            return Ok(Vec::new());
-        };
-        let batch = self.batch(progress, Turn::Discriminator)?;
-        let Objective { loss, terms } =
-            objectives::discriminator(&self.generator, discriminator, &batch)?;
-        descend(optimizer, &adversary.learning_rate, progress, &loss)?;
-        Ok(terms)
-    }
-
-    fn generator_objective(&self, progress: &Progress) -> Result<Objective> {
-        objectives::generator(
+    /// With an adversary, it trains the discriminator, then the generator on a fresh batch.
+    pub fn step(&mut self, step: u64, progress: &Progress, ranks: &dyn Ranks) -> Result<Outcome> {
+        let (draw, mut terms) = (Draw::new(step, self.recipe.batch, ranks), Vec::new());
+        if let Some((discriminator, learner)) = &mut self.opponent {
+            let batch = self.batches.draw(draw.clone(), Turn::Discriminator)?;
+            let objective = objectives::discriminator(&self.generator, discriminator, &batch)?;
+            terms = learner.descend(objective, progress, ranks)?.terms;
+        }
+        let objective = objectives::generator(
             &self.generator,
-            self.discriminator.as_ref(),
+            self.opponent.as_ref().map(|(discriminator, _)| discriminator),
             &self.recipe,
-            &self.batch(progress, Turn::Generator)?,
+            self.last_batch.insert(self.batches.draw(draw, Turn::Generator)?),
             progress.steps.is_multiple_of(SHARE_EVERY),
-        )
+        )?;
+        let mut outcome = self.learner.descend(objective, progress, ranks)?;
+        outcome.terms.extend(terms);
+        Ok(outcome)
     }
+
+    pub fn held_out_losses(&self) -> Result<Vec<f64>> {
+        let loss = |batch| objectives::generator(&self.generator, None, &self.recipe, batch, false);
+        self.held_out.iter().map(|batch| number(&loss(batch)?.loss)).collect()
+    }
+
+    pub fn preview(&self) -> Result<Option<Preview>> {
+        let Some(batch) = self.held_out.first().or(self.last_batch.as_ref()) else {
+            return Ok(None);
+        };
+        let finest =
+            batch.predict(&self.generator.frozen)?.pop().zip(batch.targets.last().cloned());
+        Ok(finest.map(|(prediction, truth)| Preview {
+            context: batch.context.clone(),
+            truth,
+            prediction,
+        }))
+    }
+}
+
+fn sampler(recipe: &MultiscaleRecipe, footage: Footage, seed: u64) -> Result<PatchSampler> {
+    let MultiscaleRecipe { model, sampling, .. } = recipe;
+    Ok(PatchSampler::new(footage, model.frames_in, model.frames_out, *sampling, seed)?)
 }
 
 #[cfg(test)]
 mod tests {
+    use candle_nn::Optimizer;
     use ndarray::Array3;
     use nextframe_data::Frame;
     use nextframe_testing::values;
+    use nextframe_train::{Adam, AdamConfig, Alone};
 
     use super::*;
 
@@ -161,32 +175,28 @@ mod tests {
         let frame = |time| {
             Frame::from(Array3::from_shape_fn((40, 40, 1), |(y, x, _)| ((x + time) * y) as u8))
         };
-        let footage = Footage {
-            runs: vec![("ramp".into(), (0..8).map(frame).collect())],
-            ..Default::default()
-        };
-        let training = Run::new(MultiscaleRecipe::named("adv-gdl")?, footage, 0, &Device::Cpu)?;
-        let (generator, discriminator) =
-            (&training.generator, training.discriminator.as_ref().unwrap());
+        let footage = Footage::of_frames("ramp", (0..8).map(frame).collect());
+        let mut run = Run::new(MultiscaleRecipe::named("adv-gdl")?, footage, 0, &Device::Cpu)?;
+        let [batch, other] = [Turn::Generator, Turn::Discriminator]
+            .map(|turn| run.batches.draw(Draw::new(0, 8, &Alone), turn).unwrap());
+        assert_ne!(values(&batch.context), values(&other.context));
+        let (generator, (discriminator, _)) = (&run.generator, run.opponent.as_ref().unwrap());
         let all_differ = |a: &[Vec<f64>], b: &[Vec<f64>]| a.iter().zip(b).all(|(a, b)| a != b);
         // It holds both networks, so a gradient that leaked into either would show.
         let both = [generator.trainable(), discriminator.trainable()].concat();
-        let (mut optimizer, progress) =
-            (AnyOptimizer::new(both, training.recipe.optimizer)?, Progress::default());
+        let mut optimizer = Adam::new(both, AdamConfig::default())?;
         let start = (weights(generator), weights(discriminator));
 
-        training.train_discriminator(Some(&mut optimizer), &progress)?;
+        optimizer
+            .backward_step(&objectives::discriminator(generator, discriminator, &other)?.loss)?;
         let trained = weights(discriminator);
         assert!(weights(generator) == start.0 && all_differ(&trained, &start.1));
 
-        optimizer.backward_step(&training.generator_objective(&progress)?.loss)?;
+        let objective =
+            objectives::generator(generator, Some(discriminator), &run.recipe, &batch, true)?;
+        optimizer.backward_step(&objective.loss)?;
         assert!(weights(discriminator) == trained && all_differ(&weights(generator), &start.0));
 
-        let batch = training.batch(&progress, Turn::Generator)?;
-        assert_ne!(
-            values(&batch.context),
-            values(&training.batch(&progress, Turn::Discriminator)?.context)
-        );
         let predictions =
             [&generator.live, &generator.frozen].map(|network| batch.predict(network).unwrap());
         let logits = [&discriminator.live, &discriminator.frozen]

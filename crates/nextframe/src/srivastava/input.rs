@@ -2,7 +2,7 @@ use std::path::Path;
 
 use candle_core::Device;
 use ndarray::Axis;
-use nextframe_data::{Clip, Depth, Frame, Sequence};
+use nextframe_data::{Clip, Frame, Sequence};
 use nextframe_kernels::Error as OpError;
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +14,7 @@ const MAX_SIDE: usize = 4096;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Input {
-    /// Each frame's central square, as 8-bit pixels.
+    /// Each frame's central square, at its own depth.
     Pixels {
         /// The square's side, after resizing.
         side: usize,
@@ -77,5 +77,5 @@ fn shrink(frame: &Frame, side: usize, channels: usize) -> Result<Frame> {
         OpError::argument("reader", format!("it has {given} channels, and {channels} are needed"))
     };
     let planes = planes.broadcast((channels, side, side)).ok_or_else(|| Error::from(problem()))?;
-    Ok(Frame::from_planes(planes, Depth::U8))
+    Ok(Frame::from_planes(planes, frame.depth()))
 }

@@ -3,6 +3,7 @@
 mod input;
 mod recipe;
 mod recogniser;
+mod source;
 mod training;
 mod tuning;
 
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use input::{Input, Reader};
 pub use recipe::{FrameLoss, LstmRecipe, Ramp};
 pub use recogniser::Recogniser;
+pub(crate) use source::Source;
 pub(crate) use training::Run;
 pub use tuning::{Start, Tuning};
 

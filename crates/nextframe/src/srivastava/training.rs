@@ -1,62 +1,38 @@
 use candle_core::{Device, Tensor};
-use candle_nn::Optimizer;
-use ndarray::ArrayD;
-use nextframe_data::{Footage, LeftOut, PatchSampler};
-use nextframe_kernels::{Error as OpError, cpu};
+use nextframe_data::{Footage, LeftOut};
+use nextframe_kernels::cpu;
 use nextframe_losses::{BceWithLogits, Mse, Reduction};
 use nextframe_lstm::{Decoded, EncoderDecoder, FrameFormat, Output};
-use nextframe_train::{AnyOptimizer, Budget, Objective, Progress, train};
+use nextframe_train::{Learner, Objective, Outcome, Progress, Ranks};
 
-use crate::convert::stack;
+use super::Source;
+use crate::draw::{self, Draw, HELD_OUT_SEED};
 use crate::network::{Network, number};
 use crate::recipe::invalid;
-use crate::{Architecture, FrameLoss, LstmArchitecture, LstmRecipe, Model, Result};
+use crate::{Architecture, FrameLoss, LstmArchitecture, LstmRecipe, Model, Preview, Result};
 
 /// The sequences from which the frames' scale is measured.
 pub(super) const MEASURED: usize = 64;
-
-type Sample = Box<dyn Fn(u64, usize) -> ArrayD<f32> + Send + Sync>;
+/// Those of them that are kept for a preview.
+const PREVIEWED: usize = 8;
 
 /// An encoder-decoder in training.
 pub(crate) struct Run {
-    recipe: LstmRecipe,
-    sample: Sample,
-    pub left_out: Vec<LeftOut>,
+    pub recipe: LstmRecipe,
+    source: Source,
+    fingerprint: u32,
+    previewed: Tensor,
+    held_out: Vec<Tensor>,
     architecture: LstmArchitecture,
     network: Network<EncoderDecoder>,
+    learner: Learner,
     device: Device,
-    steps: u64,
 }
 
 impl Run {
-    pub fn on_patches(
-        recipe: LstmRecipe,
-        footage: Footage,
-        seed: u64,
-        device: &Device,
-    ) -> Result<Self> {
-        // The sampler wants a future, so an autoencoder's last frame stands in for one.
-        let context = recipe.frames_in.min(recipe.window() - 1);
-        let sampler =
-            PatchSampler::new(footage, context, recipe.window() - context, recipe.sampling, seed)?;
-        let (left_out, patch) = (sampler.left_out().to_vec(), recipe.lstm.encoder.patch);
-        let side = sampler.side() / patch * patch;
-        if side == 0 {
-            let side = sampler.side();
-            return Err(invalid(
-                "given",
-                format!("its cells read {patch}x{patch} pixels, and the samples are {side}x{side}"),
-            ));
-        }
-        let sample = move |step, index| {
-            let pixels = sampler.sample(step, index).pixels();
-            pixels.slice_move(ndarray::s![.., .., ..side, ..side]).into_dyn()
-        };
-        Ok(Self { left_out, ..Self::new(recipe, Box::new(sample), seed, device)? })
-    }
-
-    pub fn new(recipe: LstmRecipe, sample: Sample, seed: u64, device: &Device) -> Result<Self> {
-        let frames = draw(&sample, 0, MEASURED, recipe.window(), &Device::Cpu)?;
+    pub fn new(recipe: LstmRecipe, mut source: Source, seed: u64, device: &Device) -> Result<Self> {
+        let first = Draw { step: 0, batch: MEASURED, share: 0..MEASURED };
+        let frames = source.draw(first, recipe.window(), &Device::Cpu)?;
         if recipe.lstm.output == Output::Logistic
             && !cpu::read(&frames)?.iter().all(|value| (0.0..=1.0).contains(value))
         {
@@ -73,16 +49,43 @@ impl Run {
             percepts: recipe.percepts.clone(),
             lstm: recipe.lstm.clone(),
         };
-        let network = Network::new(seed, device, |vb| architecture.build(vb))?;
+        let (network, learner) = build(&recipe, &architecture, seed, device)?;
         Ok(Self {
+            fingerprint: source.fingerprint(&frames)?,
+            previewed: frames.narrow(0, 0, PREVIEWED)?.force_contiguous()?.to_device(device)?,
+            held_out: Vec::new(),
+            device: device.clone(),
             recipe,
-            sample,
-            left_out: Vec::new(),
+            source,
             architecture,
             network,
-            device: device.clone(),
-            steps: 0,
+            learner,
         })
+    }
+
+    pub fn hold_out_patches(&mut self, footage: Footage) -> Result<(u32, Vec<LeftOut>)> {
+        let mut recipe = self.recipe.clone();
+        recipe.sampling.patch =
+            self.format().shape.get(1).copied().unwrap_or(recipe.sampling.patch);
+        let mut source = Source::patches(&recipe, footage, HELD_OUT_SEED)?;
+        if let Source::Patches(sampler, _) = &mut source {
+            sampler.widen(self.format().shape[0])?;
+        }
+        Ok((self.hold_out(&mut source)?, source.left_out().into()))
+    }
+
+    /// Returns the samples' fingerprint.
+    pub fn hold_out(&mut self, source: &mut Source) -> Result<u32> {
+        let held_out =
+            draw::held_out(|draw| source.draw(draw, self.recipe.window(), &self.device))?;
+        let (ours, theirs) = (&self.format().shape, &held_out[0].dims()[2..]);
+        if ours != theirs {
+            let problem =
+                format!("it trains on frames of {ours:?}, and the held-out ones are {theirs:?}");
+            return Err(invalid("given", problem));
+        }
+        self.held_out = held_out;
+        source.fingerprint(&self.held_out[0])
     }
 
     /// The frames' scale comes with the weights, which were learnt for it.
@@ -103,36 +106,92 @@ impl Run {
                 ),
             ));
         }
-        self.architecture.frames = FrameFormat { shape: shape.clone(), ..theirs };
-        self.network = Network::new(0, &self.device, |vb| self.architecture.build(vb))?;
+        self.set_format(FrameFormat { shape: shape.clone(), ..theirs })?;
         self.network.set(model.weights())
     }
 
-    pub fn run(&mut self, budget: Budget, observe: impl FnMut(&Progress)) -> Result<Progress> {
-        let recipe = &self.recipe;
-        let mut optimizer = AnyOptimizer::new(self.network.trainable(), recipe.optimizer)?
-            .restrained(recipe.restraints)?;
-        let objective = |progress: &Progress| self.objective(progress);
-        let end = train(&mut optimizer, &recipe.learning_rate, budget, objective, observe)?;
-        self.steps += end.steps;
-        Ok(end)
+    pub fn format(&self) -> &FrameFormat {
+        &self.architecture.frames
+    }
+
+    /// The weights are then to be set.
+    pub fn set_format(&mut self, format: FrameFormat) -> Result<()> {
+        if format != *self.format() {
+            self.architecture.frames = format;
+            (self.network, self.learner) =
+                build(&self.recipe, &self.architecture, 0, &self.device)?;
+        }
+        Ok(())
+    }
+
+    pub fn left_out(&self) -> &[LeftOut] {
+        self.source.left_out()
+    }
+
+    pub fn fingerprint(&self) -> u32 {
+        self.fingerprint
+    }
+
+    pub fn learners(&mut self) -> Vec<&mut Learner> {
+        vec![&mut self.learner]
     }
 
     pub fn model(&self) -> Result<Model> {
         Model::new(self.architecture.clone(), self.network.weights(), &self.device)
     }
 
-    fn objective(&self, progress: &Progress) -> Result<Objective> {
-        let (recipe, window) = (&self.recipe, self.recipe.window());
-        let frames =
-            draw(&self.sample, self.steps + progress.steps, recipe.batch, window, &self.device)?;
-        let [context, horizon] = recipe.frames_at(progress.fraction);
-        let past = frames.narrow(1, recipe.frames_in - context, context)?;
-        let truth = frames.narrow(1, recipe.frames_in, horizon)?;
-        let Decoded { reconstruction, future } = self.network.live.forward(&past, &truth)?;
+    pub fn step(&mut self, step: u64, progress: &Progress, ranks: &dyn Ranks) -> Result<Outcome> {
+        let recipe = &self.recipe;
+        let frames = self.source.draw(
+            Draw::new(step, recipe.batch, ranks),
+            recipe.window(),
+            &self.device,
+        )?;
+        let [past, truth] = self.split(&frames, progress.fraction)?;
+        let objective = self.objective(self.network.live.forward(&past, &truth)?, [past, truth])?;
+        Ok(self.learner.descend(objective, progress, ranks)?)
+    }
+
+    pub fn held_out_losses(&self) -> Result<Vec<f64>> {
+        let loss = |frames| {
+            let parts = self.split(frames, 1.0)?;
+            number(&self.objective(self.decode_unaided(&parts)?, parts)?.loss)
+        };
+        self.held_out.iter().map(loss).collect()
+    }
+
+    pub fn preview(&self) -> Result<Option<Preview>> {
+        let parts = self.split(self.held_out.first().unwrap_or(&self.previewed), 1.0)?;
+        let (Decoded { reconstruction, future }, [context, truth]) =
+            (self.decode_unaided(&parts)?, parts);
+        let shown = future
+            .map(|future| (future, truth))
+            .or(reconstruction.map(|past| (past, context.clone())));
+        let preview = |(decoded, truth)| {
+            Ok(Preview { prediction: self.network.frozen.activate(&decoded)?, context, truth })
+        };
+        shown.map(preview).transpose()
+    }
+
+    /// The past and the future, at their lengths when this `fraction` of the run is done.
+    fn split(&self, frames: &Tensor, fraction: f64) -> Result<[Tensor; 2]> {
+        let ([context, horizon], now) = (self.recipe.frames_at(fraction), self.recipe.frames_in);
+        Ok([frames.narrow(1, now - context, context)?, frames.narrow(1, now, horizon)?])
+    }
+
+    fn decode_unaided(&self, [past, truth]: &[Tensor; 2]) -> Result<Decoded> {
+        let (network, config) = (&self.network.frozen, &self.recipe.lstm);
+        let (state, [context, horizon]) = (network.encode(past)?, [past.dim(1)?, truth.dim(1)?]);
+        let reconstruction =
+            config.reconstruction.map(|_| network.reconstruct_logits(&state, context));
+        let future = config.future.map(|_| network.predict_logits(&state, horizon));
+        Ok(Decoded { reconstruction: reconstruction.transpose()?, future: future.transpose()? })
+    }
+
+    fn objective(&self, decoded: Decoded, [past, truth]: [Tensor; 2]) -> Result<Objective> {
         let (mut losses, mut terms) = (Vec::new(), Vec::new());
         for (name, decoded, target) in
-            [("reconstruction", reconstruction, past), ("future", future, truth)]
+            [("reconstruction", decoded.reconstruction, past), ("future", decoded.future, truth)]
         {
             if let Some(decoded) = decoded {
                 let loss = self.loss(&decoded, &target)?;
@@ -157,21 +216,14 @@ impl Run {
     }
 }
 
-fn draw(
-    sample: &Sample,
-    step: u64,
-    batch: usize,
-    window: usize,
+fn build(
+    recipe: &LstmRecipe,
+    architecture: &LstmArchitecture,
+    seed: u64,
     device: &Device,
-) -> Result<Tensor> {
-    let frames = stack(cpu::map(0..batch, |index| sample(step, index)), device)?;
-    if frames.rank() < 3 || frames.dim(1)? != window {
-        return Err(OpError::shape(
-            "training",
-            format!("a batch of [{batch}, {window}, ..] samples"),
-            &frames,
-        )
-        .into());
-    }
-    Ok(frames)
+) -> Result<(Network<EncoderDecoder>, Learner)> {
+    let network = Network::new(seed, device, |vb| architecture.build(vb))?;
+    let learner =
+        Learner::new("lstm", network.vars.clone(), recipe.optimizer, recipe.learning_rate)?;
+    Ok((network, learner.restrained(recipe.restraints)?))
 }

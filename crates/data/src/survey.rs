@@ -1,0 +1,111 @@
+//! What one pass through a clip learns, so that any run of its frames can be read again exactly.
+
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+use std::sync::mpsc::channel;
+
+use crate::read::video::Start;
+use crate::{Clip, Error, Frame, Result};
+
+/// The seconds before a frame at which seeks for it start, in turn. Some containers have no index of
+/// key frames, and land between two.
+const LEADS: [f64; 2] = [0.0, 12.0];
+
+/// A clip's length and shape, with its frames or the means to read them again.
+#[derive(Clone, Debug)]
+pub(crate) struct Survey {
+    pub name: String,
+    /// `(height, width, channels)`.
+    pub dim: (usize, usize, usize),
+    pub frame_bytes: usize,
+    /// The pixels that are decoded for each frame that is kept.
+    pub decoded_pixels: usize,
+    /// All of the frames, or none.
+    pub frames: Vec<Frame>,
+    /// One for each frame.
+    checksums: Vec<u32>,
+    /// For a video, the time of each frame, with those that a stride skips.
+    times: Vec<f64>,
+    clip: Option<Clip>,
+}
+
+impl Survey {
+    pub fn of_frames(name: String, frames: Vec<Frame>) -> Self {
+        let mut survey = Self::empty(name, None);
+        frames.iter().for_each(|frame| survey.add(frame));
+        Self { frames, ..survey }
+    }
+
+    /// Reads all of `clip`. It keeps the frames if `has_room` for each.
+    pub fn of_clip(clip: &Clip, has_room: impl Fn(&Frame) -> bool) -> Result<Self> {
+        let (mut survey, (sender, times)) = (Self::empty(clip.to_string(), Some(clip)), channel());
+        let mut frames = clip.decode(Start::Frame(0), usize::MAX, Some(sender))?;
+        for frame in &mut frames {
+            let frame = frame?;
+            survey.add(&frame);
+            if has_room(&frame) { survey.frames.push(frame) } else { survey.frames.clear() }
+        }
+        let decoded_pixels = frames.decoded_pixels.saturating_mul(clip.view.step());
+        Ok(Self { times: times.try_iter().collect(), decoded_pixels, ..survey })
+    }
+
+    fn empty(name: String, clip: Option<&Clip>) -> Self {
+        Self {
+            name,
+            dim: (0, 0, 0),
+            frame_bytes: 0,
+            decoded_pixels: 0,
+            frames: Vec::new(),
+            checksums: Vec::new(),
+            times: Vec::new(),
+            clip: clip.cloned(),
+        }
+    }
+
+    fn add(&mut self, frame: &Frame) {
+        (self.dim, self.frame_bytes) = (frame.dim(), frame.bytes());
+        self.checksums.push(frame.checksum());
+    }
+
+    pub fn len(&self) -> usize {
+        self.checksums.len()
+    }
+
+    pub fn is_video(&self) -> bool {
+        !self.times.is_empty()
+    }
+
+    /// Hashes what tells this clip from another, wherever it lies.
+    pub fn identify(&self, hasher: &mut impl Hasher) {
+        [self.len(), self.dim.0, self.dim.1, self.dim.2].map(|size| size as u64).hash(hasher);
+        match &self.clip {
+            // ffmpeg rounds differently from one CPU and release to another.
+            Some(clip) if self.is_video() => {
+                (clip.path().metadata().map_or(0, |file| file.len()), clip.view).hash(hasher);
+            }
+            _ => self.checksums.hash(hasher),
+        }
+    }
+
+    /// These frames, each passed through `keep`.
+    pub fn read(&self, range: Range<usize>, keep: impl Fn(&Frame) -> Frame) -> Result<Vec<Frame>> {
+        let Some(clip) = self.clip.as_ref().filter(|_| self.frames.is_empty()) else {
+            return Ok(self.frames[range].iter().map(keep).collect());
+        };
+        let (first, step) = (range.start * clip.view.step(), clip.view.step());
+        let read = |start: Start| {
+            let mut frames = clip.decode(start, range.len().saturating_mul(step), None)?;
+            let next = |checksum: &u32| match frames.next().transpose()? {
+                Some(frame) if frame.checksum() == *checksum => Ok(keep(&frame)),
+                _ => Err(Error::read(clip.path(), "it has changed since it was first read")),
+            };
+            self.checksums[range.clone()].iter().map(next).collect::<Result<Vec<_>>>()
+        };
+        // Halfway from the frame before, where rounding cannot matter.
+        let pair = self.times.get(first.wrapping_sub(1)..=first).unwrap_or_default();
+        let seconds = pair.iter().sum::<f64>() / 2.0;
+        let mut seeks = LEADS.into_iter().filter(|lead| seconds > *lead);
+        let sought = seeks.find_map(|lead| read(Start::Seek { seconds, lead }).ok());
+        sought.map_or_else(|| read(Start::Frame(first)), Ok)
+    }
+}

@@ -1,0 +1,84 @@
+//! A program's start and end, alone or under `mpirun`.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::Result;
+use nextframe::train::{Alone, Ranks};
+
+use crate::runs::Stopped;
+
+/// Keeps freed pages, which saves faulting them in again at every step.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// What a shell reports for a program that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
+
+static IS_LEADER: AtomicBool = AtomicBool::new(true);
+
+/// Tells the user something, once however many ranks there are.
+pub fn note(message: impl Display) {
+    if IS_LEADER.load(Ordering::Relaxed) {
+        eprintln!("{message}");
+    }
+}
+
+/// Runs a program that returns its standard output, and reports its error without a backtrace.
+pub fn run<Args: clap::Parser>(program: impl FnOnce(Args) -> Result<String>) -> ExitCode {
+    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, 1 << 30);
+    let output = program(Args::parse());
+    let print = |output| match IS_LEADER.load(Ordering::Relaxed) {
+        true => Ok(writeln!(std::io::stdout(), "{output}")?),
+        false => Ok(()),
+    };
+    let Err(error) = output.and_then(print) else { return ExitCode::SUCCESS };
+    if let Some(stopped) = error.downcast_ref::<Stopped>() {
+        let has_flag = Args::command().get_arguments().any(|flag| flag.get_id() == "resume");
+        let flag = if has_flag { " with --resume" } else { "" };
+        note(format!("{stopped}; to go on, repeat the command{flag}"));
+        return INTERRUPTED.into();
+    }
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+/// The same for a program that trains, on as many ranks as were started. Only rank 0's output shows.
+pub fn run_on_ranks<Args: clap::Parser>(
+    program: impl FnOnce(Args, &dyn Ranks) -> Result<String>,
+) -> ExitCode {
+    // These are set by Open MPI's launcher, by MPICH's and by Slurm's.
+    match count_in(["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"]) {
+        Some(2..) => run(|args| with_mpi(|ranks| program(args, ranks))),
+        _ => run(|args| program(args, &Alone)),
+    }
+}
+
+fn count_in<const N: usize>(variables: [&str; N]) -> Option<usize> {
+    variables.into_iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
+}
+
+#[cfg(not(feature = "mpi"))]
+fn with_mpi(_: impl FnOnce(&dyn Ranks) -> Result<String>) -> Result<String> {
+    anyhow::bail!("it was started as one of several ranks; build it with --features mpi")
+}
+
+#[cfg(feature = "mpi")]
+#[allow(unsafe_code)]
+fn with_mpi(program: impl FnOnce(&dyn Ranks) -> Result<String>) -> Result<String> {
+    // candle starts a spinning thread for every core of the machine, whichever this rank may use.
+    if std::env::var_os("RAYON_NUM_THREADS").is_none() {
+        let neighbours = count_in(["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"]).unwrap_or(1);
+        let share = candle_core::utils::get_num_threads() / neighbours.max(1);
+        let threads = share.clamp(1, std::thread::available_parallelism()?.get());
+        // SAFETY: the program has only parsed its arguments, and no other thread reads the environment.
+        unsafe { std::env::set_var("RAYON_NUM_THREADS", threads.to_string()) };
+    }
+    let mpi = nextframe::train::Mpi::start()?;
+    IS_LEADER.store(mpi.rank() == 0, Ordering::Relaxed);
+    let output = program(&mpi)?;
+    mpi.finish();
+    Ok(output)
+}
