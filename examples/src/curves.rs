@@ -43,14 +43,17 @@ pub fn plot(log: &Path, picture: &Path) -> Result<()> {
                 .margin(16)
                 .x_label_area_size(40)
                 .y_label_area_size(56)
-                .build_cartesian_2d(0..steps as u64 + 1, 0.0..1.05 * top)?;
+                .build_cartesian_2d(0.0..steps, 0.0..1.05 * top)?;
+            // plotters never returns from an axis of integers with no light lines.
+            let whole =
+                |steps: &f64| if steps.fract() == 0.0 { steps.to_string() } else { String::new() };
             let mut mesh = chart.configure_mesh();
+            mesh.x_label_formatter(&whole);
             mesh.x_desc("steps").x_labels(6).y_labels(6).label_style(("sans-serif", 14));
             mesh.max_light_lines(0).light_line_style(TRANSPARENT).draw()?;
             for ((name, points), colour) in names.iter().zip(lines).zip(COLOURS) {
                 let (style, dots) =
                     (colour.filled().stroke_width(2), if points.len() < 30 { 3 } else { 0 });
-                let points = points.into_iter().map(|(steps, value)| (steps as u64, value));
                 chart
                     .draw_series(LineSeries::new(points, style).point_size(dots))?
                     .label(*name)

@@ -152,6 +152,14 @@ impl Signals {
                 .and_then(|_| signal_hook::flag::register(signal, signals.stop.clone()))
                 .context("cannot catch Ctrl-C")?;
         }
+        // A later signal ends it at once. Not the very next one, since some tools send two.
+        std::thread::spawn(|| {
+            while !signals.stop.load(Ordering::Relaxed) {
+                std::thread::sleep(Duration::from_secs(1));
+            }
+            std::thread::sleep(Duration::from_secs(1));
+            signals.is_idle.store(true, Ordering::Relaxed);
+        });
         Ok(signals)
     }
 }

@@ -47,7 +47,10 @@ fn signal(name: &str, process: impl ToString) {
 }
 
 /// With no memory for footage, the parts of the clip take turns.
-fn kill_and_resume(kills: usize, steps: u64) {
+#[test]
+#[ignore = "takes a minute"]
+fn a_run_that_is_killed_twenty_times_ends_as_an_unbroken_one() {
+    let (kills, steps) = (20, 300u64);
     let (shell, mut rng) = (Shell::new(), StdRng::seed_from_u64(2015));
     let frames = shell.read("clip.npy");
     shell.write("long.npy", &[&frames[..]; 6].concat());
@@ -79,12 +82,6 @@ fn kill_and_resume(kills: usize, steps: u64) {
         }
         assert_eq!(shell.logged(&whole, "last_loss"), shell.logged(&broken, "last_loss"));
     }
-}
-
-#[test]
-#[ignore = "takes a minute or two"]
-fn a_run_that_is_killed_twenty_times_ends_as_an_unbroken_one() {
-    kill_and_resume(20, 300);
 }
 
 #[test]

@@ -27,6 +27,7 @@ fn valid(name: &str) -> Vec<u8> {
             let mut gzip = flate2::write::GzEncoder::new(&mut bytes, Default::default());
             gzip.write_all(&valid("digits-idx3-ubyte")).unwrap();
         }
+        "a.y4m" => return "YUV4MPEG2 W2 H1 Cmono\nFRAME\nabFRAME\ncd".into(),
         "list.txt" => return "\u{feff}A \r\n\r\nA\r\n".into(),
         "classInd.txt" => return "\u{feff}1 A \r\n\r\n2 B\r\n".into(),
         "trainlist01.txt" => return "\u{feff}A 1 \r\n\r\nA 1\r\n".into(),

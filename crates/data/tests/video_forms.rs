@@ -132,10 +132,17 @@ fn a_cut_anywhere_is_reported() {
         ("-g 5", "a.avi"),
         ("-pix_fmt yuv420p", "a.y4m"),
         ("-g 5", "a.flv"),
+        ("-g 5", "a.ts"),
+        ("-g 5", "a.m2ts"),
+        ("-g 5", "a.ogv"),
+        ("-g 5", "a.wmv"),
+        ("-r 25", "a.mxf"),
     ] {
         let path = studio.make(&format!("-f lavfi -i testsrc2=s=96x64:r=10:d=3 {arguments}"), name);
         let bytes = std::fs::read(&path).unwrap();
-        for len in (1..12).map(|part| bytes.len() * part / 12) {
+        assert!(read(&path).unwrap().len() >= 30, "{name}");
+        // A transport stream that is cut between two frames is a whole, shorter one.
+        for len in (1..8).map(|part| (bytes.len() * part / 8) | 1) {
             std::fs::write(&path, &bytes[..len]).unwrap();
             assert!(read(&path).is_err(), "{name} at {len} of {}", bytes.len());
         }

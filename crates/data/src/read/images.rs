@@ -9,6 +9,7 @@ use image::{
 };
 use ndarray::Array3;
 
+use super::truncation::is_cut_jpeg;
 use crate::error::Problem;
 use crate::limits::{MAX_VALUES, check_frame};
 use crate::{Depth, Error, Frame};
@@ -74,7 +75,7 @@ fn decode(path: &Path, colour: Option<Colour>) -> Result<Frame, Problem> {
         {
             return Err("it is a TIFF of several pages; save them as a folder of images, or as an .npy array".into());
         }
-        Some(ImageFormat::Jpeg) if !is_whole_jpeg(&std::fs::read(path)?) => {
+        Some(ImageFormat::Jpeg) if is_cut_jpeg(&std::fs::read(path)?) => {
             return Err("it is truncated: the JPEG has no end marker".into());
         }
         Some(ImageFormat::Gif) => drop(gif_frames(path)?),
@@ -86,16 +87,6 @@ fn decode(path: &Path, colour: Option<Colour>) -> Result<Frame, Problem> {
     let mut image = DynamicImage::from_decoder(decoder)?;
     image.apply_orientation(orientation);
     to_frame(image, colour.unwrap_or(own_colour))
-}
-
-/// The decoder fills what is missing with grey. A thumbnail has an end marker of its own, so the
-/// segments before the scan are stepped over.
-fn is_whole_jpeg(bytes: &[u8]) -> bool {
-    let mut rest = bytes.get(2..).unwrap_or_default();
-    while let [0xFF, 0xC0..=0xCF | 0xDB..=0xFE, high, low, ..] = *rest {
-        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
-    }
-    rest.windows(2).any(|marker| marker == [0xFF, 0xD9])
 }
 
 /// Counts a GIF's frames. Unlike `image`, it does not take a cut between two of them for the end.

@@ -3,4 +3,5 @@
 pub(crate) mod array;
 pub(crate) mod images;
 pub(crate) mod npy;
+mod truncation;
 pub(crate) mod video;

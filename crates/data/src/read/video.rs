@@ -8,6 +8,7 @@ use image::DynamicImage;
 use image::codecs::pnm::PnmDecoder;
 
 use super::images::{Colour, to_frame};
+use super::truncation::is_cut_video;
 use crate::Frame;
 use crate::error::Problem;
 use crate::ffmpeg::{self, Process};
@@ -15,6 +16,7 @@ use crate::limits::MAX_PIXELS;
 
 /// The first video stream that is not cover art.
 const STREAM: &str = "V:0";
+const CURE: &str = "if the file is a damaged or truncated video, replace it, or keep what is left with `ffmpeg -i OLD NEW.mp4`";
 /// Changes nothing, and logs each frame's width, height and time, a line each. ffmpeg would otherwise
 /// scale a frame of another size in silence. `showinfo` needs a log level at which errors get lost
 /// among the other lines.
@@ -37,6 +39,9 @@ pub(crate) fn frames(
     start: Start,
     times: Option<Sender<f64>>,
 ) -> Result<impl Iterator<Item = Result<Frame, Problem>> + use<>, Problem> {
+    if is_cut_video(path)? {
+        return Err(format!("it ends too soon; {CURE}").into());
+    }
     let arguments = |command: &mut FfmpegCommand| {
         let trim = match start {
             Start::Frame(frame) => {
@@ -83,10 +88,7 @@ struct Log {
 impl Log {
     fn judge(&mut self, line: &str) -> Option<String> {
         let Ok(number) = line.parse() else {
-            return Some(format!(
-                "{}; if the file is a damaged or truncated video, replace it, or keep what is left with `ffmpeg -i OLD NEW.mp4`",
-                ffmpeg::quote(line)
-            ));
+            return Some(format!("{}; {CURE}", ffmpeg::quote(line)));
         };
         self.numbers.push(number);
         let [width, height, time] = self.numbers[..] else { return None };

@@ -1,11 +1,15 @@
 //! Gives any bytes to the crate's parsers, for the property tests and the fuzzer alike.
 
+#[allow(dead_code)]
+#[path = "../../src/read/truncation.rs"]
+mod truncation;
+
 use std::fs;
 
 use nextframe_data::*;
 
 /// The files that the bytes can stand for.
-pub const NAMES: [&str; 10] = [
+pub const NAMES: [&str; 11] = [
     "a.npy",
     "a.npz",
     "a.gif",
@@ -16,6 +20,7 @@ pub const NAMES: [&str; 10] = [
     "classInd.txt",
     "trainlist01.txt",
     "A_test_split1.txt",
+    "a.y4m",
 ];
 
 /// Reads `bytes` as the file `name`. Whatever they are, it must neither panic nor hang.
@@ -46,6 +51,10 @@ pub fn feed(name: &str, bytes: &[u8]) -> Result<()> {
             Actions::ucf101(root, root, 1, Missing::Skip, &options).map(drop)
         }
         "A_test_split1.txt" => Actions::hmdb51(root, root, 1, Missing::Skip, &options).map(drop),
+        // Starting ffmpeg is slow, and the product's own part comes before it.
+        "a.y4m" => truncation::is_cut_video(&path)
+            .map(drop)
+            .map_err(|error| Error::Read { path, problem: error.to_string() }),
         _ => Clip::open(path, &options).and_then(|clip| {
             drop(clip.features());
             clip.frames()?.take(20).try_for_each(|frame| frame.map(drop))
