@@ -114,16 +114,17 @@ fn main() -> ExitCode {
         ensure!((0.0..1.0).contains(&args.dropout), "--dropout must be at least 0 and below 1");
         let out = args.out.clone().unwrap_or_else(|| fresh_folder("action_transfer"));
         let classifier_path = out.join(CLASSIFIER_FILE);
-        ensure!(
-            args.run.overwrite || !classifier_path.exists(),
-            "{} exists; choose another --out, or pass --overwrite",
-            classifier_path.display()
-        );
         let init = args.init.as_ref().map(|path| Model::load(path, device)).transpose()?;
         // With --init nothing is trained into the folder, so a run that is there comes to no harm.
         let flags =
             RunFlags { overwrite: args.run.overwrite || init.is_some(), ..args.run.clone() };
         let mut run = flags.claim(&out, Budget::Steps(4000), ranks)?;
+        let is_resumed = run.folder.as_ref().is_none_or(|folder| folder.budget().is_some());
+        ensure!(
+            args.run.overwrite || is_resumed || !classifier_path.exists(),
+            "{} exists; choose another --out, or pass --overwrite",
+            classifier_path.display()
+        );
         let (task, unlabelled) = Task::new(&args, init.as_ref())?;
         let encoder = match init {
             Some(model) => model,

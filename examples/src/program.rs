@@ -37,7 +37,7 @@ pub fn run<Args: clap::Parser>(program: impl FnOnce(Args) -> Result<String>) -> 
     let Err(error) = output.and_then(print) else { return ExitCode::SUCCESS };
     if let Some(stopped) = error.downcast_ref::<Stopped>() {
         let has_flag = Args::command().get_arguments().any(|flag| flag.get_id() == "resume");
-        let flag = if has_flag { " with --resume" } else { "" };
+        let flag = if has_flag { " with --resume, and without any --overwrite" } else { "" };
         note(format!("{stopped}; to go on, repeat the command{flag}"));
         return INTERRUPTED.into();
     }

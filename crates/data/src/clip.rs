@@ -128,16 +128,16 @@ impl Clip {
     ///
     /// A stride counts back from the clip's very last frame.
     pub fn last_frames(&self, count: usize) -> Result<Vec<Frame>> {
-        let (step, mut tail) = (self.view.step(), VecDeque::new());
-        let span = count.saturating_sub(1).saturating_mul(step).saturating_add(1);
-        for frame in (Self { view: View::default(), ..self.clone() }).frames()? {
-            tail.push_front(frame?);
-            tail.truncate(span);
+        let (step, mut first, mut last) = (self.view.step(), 0, VecDeque::new());
+        if step > 1 {
+            let mut all = Self { view: View::default(), ..self.clone() }.frames()?;
+            let newest = all.try_fold(0, |seen, frame| frame.map(|_| seen + 1))? - 1;
+            first = newest - step * count.saturating_sub(1).min(newest / step);
         }
-        let last = tail.into_iter().step_by(step).take(count).rev();
-        let last =
-            last.map(|frame| self.view.apply(frame)).collect::<std::result::Result<Vec<_>, _>>();
-        let last = last.map_err(|problem| Error::read(&self.path, problem))?;
+        for frame in self.decode(Start::Frame(first), usize::MAX, None)? {
+            last.push_back(frame?);
+            last.drain(..last.len().saturating_sub(count));
+        }
         if last.len() < count {
             return Err(Error::read(
                 &self.path,
@@ -147,7 +147,7 @@ impl Clip {
                 ),
             ));
         }
-        Ok(last)
+        Ok(last.into())
     }
 
     /// Frames a second, for a video or an animated image. A video's needs the `ffprobe` program.
@@ -174,7 +174,9 @@ impl Clip {
             Source::Array(..) if self.view != View::default() => {
                 Err(Error::read(&self.path, "features cannot be cropped, resized or strided"))
             }
-            Source::Array(file, _) => Sequence::read_features(&self.path, file.npy.key.as_deref()),
+            Source::Array(file, _) => {
+                Sequence::read_features(&self.path, file.npy.member.key.as_deref())
+            }
             _ => Err(Error::read(&self.path, "features must be a [time, width] array")),
         }
     }
@@ -194,7 +196,7 @@ impl Clip {
             stamp().map_err(|error| Error::read(file, error))?;
         }
         if let Source::Array(file, index) = &self.source {
-            (&file.npy.key, &file.layout, file.encoding.range.map(f64::to_bits), index)
+            (&file.npy.member.key, &file.layout, file.encoding.range.map(f64::to_bits), index)
                 .hash(hasher);
         }
         self.view.hash(hasher);

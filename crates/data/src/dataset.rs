@@ -86,9 +86,19 @@ pub(crate) fn entries(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
             a.path().is_dir().cmp(&b.path().is_dir()).then_with(by_name)
         });
     walk.into_iter()
-        .filter_entry(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
+        .filter_entry(|entry| !is_hidden(entry.path()))
+        // A link that leads nowhere fails before that filter sees it.
+        .filter(|entry| {
+            !entry
+                .as_ref()
+                .is_err_and(|error| error.depth() > 0 && error.path().is_some_and(is_hidden))
+        })
         .map(|entry| Ok(entry.map_err(|error| Error::read(folder, error))?.into_path()))
         .collect()
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }
 
 fn natural(a: &str, b: &str) -> std::cmp::Ordering {

@@ -84,7 +84,7 @@ impl Pool {
         let pixels = RUN_WINDOWS as f64 * runs.iter().map(cost).sum::<f64>() / runs.len() as f64;
         Self::Rotating(Box::new(Rotation {
             clips: footage.clips.clone(),
-            slots: fitting(side).max(1) as u64,
+            slots: fitting(side).clamp(1, runs.len().max(LEAST_SLOTS)) as u64,
             samples_per_load: (REUSE * pixels / (patch * patch) as f64).ceil() as u64,
             order: (u64::MAX, Vec::new()),
             loads: BTreeMap::new(),

@@ -13,7 +13,7 @@ use rand::Rng;
 use crate::error::Problem;
 use crate::frame::planes_of;
 use crate::read::array::read_features;
-use crate::read::npy;
+use crate::read::member;
 use crate::sampler::rng_at;
 use crate::write::staging_for;
 use crate::{Error, Frame, Result};
@@ -55,7 +55,7 @@ impl Sequence {
     /// An `.npy` file of `float32` is mapped, not loaded, so it must not be changed while in use.
     pub fn read_features(path: impl AsRef<Path>, key: Option<&str>) -> Result<Self> {
         let read = || -> std::result::Result<_, Problem> {
-            let map = npy::map(&File::open(&path)?)?;
+            let map = member::map(&File::open(&path)?, 0)?;
             if let Ok(features) = ArrayView2::<f32>::view_npy(&map) {
                 return check(features).map(|()| Steps::Mapped(map.into()));
             }

@@ -1,7 +1,9 @@
 //! What one pass through a clip learns, so that any run of its frames can be read again exactly.
 
+use std::fs::File;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
+use std::path::Path;
 use std::sync::mpsc::channel;
 
 use crate::read::video::Start;
@@ -26,6 +28,8 @@ pub(crate) struct Survey {
     checksums: Vec<u32>,
     /// For a video, the time of each frame, with those that a stride skips.
     times: Vec<f64>,
+    /// For a video, that of its file. ffmpeg's pixels differ from one CPU and release to another.
+    file_checksum: Option<u32>,
     clip: Option<Clip>,
 }
 
@@ -46,7 +50,10 @@ impl Survey {
             if has_room(&frame) { survey.frames.push(frame) } else { survey.frames.clear() }
         }
         let decoded_pixels = frames.decoded_pixels.saturating_mul(clip.view.step());
-        Ok(Self { times: times.try_iter().collect(), decoded_pixels, ..survey })
+        let times: Vec<_> = times.try_iter().collect();
+        let file_checksum = (!times.is_empty()).then(|| checksum_of(clip.path())).transpose();
+        let file_checksum = file_checksum.map_err(|error| Error::read(clip.path(), error))?;
+        Ok(Self { times, file_checksum, decoded_pixels, ..survey })
     }
 
     fn empty(name: String, clip: Option<&Clip>) -> Self {
@@ -58,6 +65,7 @@ impl Survey {
             frames: Vec::new(),
             checksums: Vec::new(),
             times: Vec::new(),
+            file_checksum: None,
             clip: clip.cloned(),
         }
     }
@@ -72,17 +80,14 @@ impl Survey {
     }
 
     pub fn is_video(&self) -> bool {
-        !self.times.is_empty()
+        self.file_checksum.is_some()
     }
 
     /// Hashes what tells this clip from another, wherever it lies.
     pub fn identify(&self, hasher: &mut impl Hasher) {
         [self.len(), self.dim.0, self.dim.1, self.dim.2].map(|size| size as u64).hash(hasher);
-        match &self.clip {
-            // ffmpeg rounds differently from one CPU and release to another.
-            Some(clip) if self.is_video() => {
-                (clip.path().metadata().map_or(0, |file| file.len()), clip.view).hash(hasher);
-            }
+        match (self.file_checksum, &self.clip) {
+            (Some(checksum), Some(clip)) => (checksum, clip.view).hash(hasher),
             _ => self.checksums.hash(hasher),
         }
     }
@@ -108,4 +113,10 @@ impl Survey {
         let sought = seeks.find_map(|lead| read(Start::Seek { seconds, lead }).ok());
         sought.map_or_else(|| read(Start::Frame(first)), Ok)
     }
+}
+
+fn checksum_of(path: &Path) -> std::io::Result<u32> {
+    let mut file = flate2::CrcReader::new(File::open(path)?);
+    std::io::copy(&mut file, &mut std::io::sink())?;
+    Ok(file.crc().sum())
 }

@@ -80,7 +80,7 @@ fn an_array_of_several_blocks_reads_whole_in_either_order() {
         let data: Vec<_> = stored.iter().flat_map(|value| value.to_be_bytes()).collect();
         let frames = read(
             "a.npy",
-            &npy("'>u2'", is_fortran, "37, 700, 710", &data),
+            &npy("'>u2'", is_fortran, "37L, 700L, 710L", &data),
             &ReadOptions::default(),
         );
         let twin =

@@ -45,6 +45,7 @@ fn timing_sound_cover_art_and_names_change_no_pixel() {
         ("-vf setpts=N*N/20/TB+N/10/TB -fps_mode vfr -c:v png", "variable.mkv"),
         ("-vf setpts=trunc(N/2)/TB -fps_mode passthrough -c:v png", "same times.mkv"),
         (&format!("{extras} -c:v:1 libx264rgb -crf 0"), "extras.mp4"),
+        ("-vf setpts=5*N/TB -r 0.2 -c:v png", "time lapse.mov"),
         ("-c:v png", "-i pipe:0 é %03d.MOV"),
         ("-c:v png -f matroska", "concat:a|b"),
     ] {
@@ -108,6 +109,18 @@ fn colour_matrix_range_and_depth_are_honoured() {
 
 #[test]
 #[ignore = "needs ffmpeg"]
+fn video_that_was_trimmed_without_decoding_is_read() {
+    let studio = Studio::new();
+    let all = studio.frames(
+        "-f lavfi -i testsrc2=s=96x64:r=10:d=8 -x264-params open-gop=1:keyint=20",
+        "all.mp4",
+    );
+    let rest = studio.frames("-ss 4 -i all.mp4 -c copy", "rest.mp4");
+    assert!(rest.len() == 40 && all.ends_with(&rest));
+}
+
+#[test]
+#[ignore = "needs ffmpeg"]
 fn a_frame_of_another_size_is_named() {
     let studio = Studio::new();
     let part = |size: &str| {
@@ -137,6 +150,8 @@ fn a_cut_anywhere_is_reported() {
         ("-g 5", "a.ogv"),
         ("-g 5", "a.wmv"),
         ("-r 25", "a.mxf"),
+        ("-f lavfi -i sine=d=3 -c:a pcm_s16le", "sound.avi"),
+        ("-f lavfi -i sine=d=3 -c:a pcm_s16le", "sound.flv"),
     ] {
         let path = studio.make(&format!("-f lavfi -i testsrc2=s=96x64:r=10:d=3 {arguments}"), name);
         let bytes = std::fs::read(&path).unwrap();

@@ -6,7 +6,7 @@ use candle_core::Device;
 
 use crate::checkpoint::Checkpoint;
 use crate::replace::remove_unfinished;
-use crate::{Budget, Error, ModelFile, Result};
+use crate::{Budget, Error, Log, ModelFile, Result};
 
 /// What to do about a run that a folder already holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,6 +25,7 @@ pub enum Existing {
 pub struct RunFolder {
     path: PathBuf,
     pub(crate) resumed: Option<Checkpoint>,
+    pub(crate) is_overwritten: bool,
     /// The system releases it when the process ends, however that happens.
     _lock: File,
 }
@@ -65,7 +66,8 @@ impl RunFolder {
                         .map_err(|problem| Error::load(&checkpoint, problem))?,
                 );
             }
-            (_, None) | (Existing::Overwrite, _) | (Existing::Resume, Some(Self::LOG)) => {}
+            (_, None) | (Existing::Overwrite, _) => {}
+            (Existing::Resume, Some(Self::LOG)) if Log::is_ours(&path.join(Self::LOG)) => {}
             (Existing::Resume, Some(file)) => {
                 return Err(refuse(format!(
                     "{file} exists, with no checkpoint to resume from; choose another --out, or pass --overwrite"
@@ -77,7 +79,12 @@ impl RunFolder {
                 )));
             }
         }
-        Ok(Self { path: path.into(), resumed, _lock })
+        Ok(Self {
+            path: path.into(),
+            resumed,
+            is_overwritten: existing == Existing::Overwrite && found.is_some(),
+            _lock,
+        })
     }
 
     /// The folder.

@@ -53,6 +53,10 @@ impl Log {
         read().map_err(|problem| Error::load(path.as_ref(), problem))
     }
 
+    pub(crate) fn is_ours(path: &Path) -> bool {
+        std::fs::read(path).is_ok_and(|text| text.starts_with(COLUMNS.join(",").as_bytes()))
+    }
+
     /// Call it after each step.
     pub fn record(&mut self, progress: &Progress) -> Result<()> {
         let Progress { steps, learning_rate, loss, last_loss, .. } = *progress;

@@ -101,10 +101,11 @@ impl Trainer<'_> {
             progress.advance(&outcome, before + elapsed, self.budget);
             let (steps, is_done) = (progress.steps, progress.fraction >= 1.0);
             is_over = is_done || is_stopped;
-            if is_leader && (is_done || steps % self.validate_every == 0) {
-                validate(trainee, &mut progress)?;
-            }
-            log.iter_mut().try_for_each(|log| log.record(&progress))?;
+            let is_validated = is_leader && (is_done || steps % self.validate_every == 0);
+            let noted = (if is_validated { validate(trainee, &mut progress) } else { Ok(()) })
+                .and_then(|()| Ok(log.iter_mut().try_for_each(|log| log.record(&progress))?));
+            // The step was good, so it is saved before such a failure ends the run.
+            is_over |= noted.is_err();
             let now = Instant::now();
             let is_due =
                 self.checkpoint_every.map_or(now >= next_checkpoint, |every| steps % every == 0);
@@ -114,6 +115,7 @@ impl Trainer<'_> {
                 next_checkpoint =
                     now + CHECKPOINT_INTERVAL.max(now.elapsed().div_f64(CHECKPOINT_SHARE));
             }
+            noted?;
             observe(&progress, trainee);
         }
         // A rank that left while rank 0 was saving could have it killed.
@@ -121,7 +123,7 @@ impl Trainer<'_> {
         Ok(progress)
     }
 
-    /// Resumes from the folder's checkpoint, or clears the way for a new run's.
+    /// Resumes from the folder's checkpoint, if it has one to go on from.
     fn begin<T: Trainee>(&mut self, trainee: &mut T) -> Result<Progress, T::Error> {
         let (mut progress, budget) = (Progress::default(), self.budget);
         if let Some(folder) = &mut self.folder {
@@ -141,8 +143,9 @@ impl Trainer<'_> {
                 }
                 // The last run may have been killed between its checkpoint and its models.
                 publish(trainee, folder, &progress)?;
-            } else {
-                folder.remove(RunFolder::CHECKPOINT)?;
+            } else if folder.is_overwritten {
+                // From now on, resuming must go on with this run and not with the old one.
+                self.save(trainee, &progress)?;
             }
         }
         progress.fraction = budget.fraction(&progress);
@@ -201,6 +204,9 @@ fn publish<T: Trainee>(
     folder: &RunFolder,
     progress: &Progress,
 ) -> Result<(), T::Error> {
+    if progress.steps == 0 {
+        return Ok(());
+    }
     let save = |file: &str| trainee.save_model(&folder.path().join(file));
     save(RunFolder::MODEL)?;
     match progress.best {

@@ -165,6 +165,10 @@ fn a_run_is_never_lost_by_mistake() {
     assert_eq!(fs::read(&checkpoint).unwrap(), newer);
     fs::remove_file(&checkpoint).unwrap();
     assert_error(RunFolder::claim(path, Existing::Resume), &["no checkpoint", "--overwrite"]);
+    let mut doomed = Chase::new(2);
+    doomed.x.set(&(random(5, 0) * 1e30).unwrap()).unwrap();
+    assert_error(doomed.run(path, Existing::Overwrite, TWENTY, 0), &["step 1"]);
+    assert!(files(path)[..2] == before[..2] && RunFolder::claim(path, Existing::Resume).is_ok());
     assert_eq!(Chase::new(2).run(path, Existing::Overwrite, TWENTY, 2).unwrap().steps, 2);
     assert!(!path.join(RunFolder::BEST).exists() && untimed_log(path).len() == 2);
 }

@@ -63,8 +63,8 @@ impl ArrayFile {
         clip: usize,
         times: Range<usize>,
     ) -> Result<impl Iterator<Item = Result<Frame, Problem>>, Problem> {
-        let [clips, all, height, width, channels] = self.sizes;
-        let (map, end) = (self.npy.map(clips > 1)?, times.end.min(all));
+        let [_, all, height, width, channels] = self.sizes;
+        let (map, end) = (self.npy.member.map()?, times.end.min(all));
         let frame_bytes = height * width * channels * self.npy.element.size();
         let block = (BLOCK_BYTES / frame_bytes).max(1);
         let order: Vec<_> = AXES.chars().filter_map(|axis| self.layout.find(axis)).collect();
@@ -119,7 +119,7 @@ pub(crate) fn read_features(path: &Path, key: Option<&str>) -> Result<Array2<f32
             format!("its shape is {:?}, and features must be [time, width]", npy.shape).into()
         );
     };
-    let bytes = npy.read(&*npy.map(false)?, &[0..time, 0..width], &[0, 1])?;
+    let bytes = npy.read(&*npy.member.map()?, &[0..time, 0..width], &[0, 1])?;
     Ok(Array2::from_shape_vec((time, width), npy.element.decode(&bytes, |value| value as f32))?)
 }
 

@@ -70,9 +70,7 @@ fn check_size(decoder: &impl ImageDecoder) -> Result<(), Problem> {
 fn decode(path: &Path, colour: Option<Colour>) -> Result<Frame, Problem> {
     let image = reader(path)?;
     match image.format() {
-        Some(ImageFormat::Tiff)
-            if tiff::decoder::Decoder::new(reader(path)?.into_inner())?.more_images() =>
-        {
+        Some(ImageFormat::Tiff) if has_second_page(path)? => {
             return Err("it is a TIFF of several pages; save them as a folder of images, or as an .npy array".into());
         }
         Some(ImageFormat::Jpeg) if is_cut_jpeg(&std::fs::read(path)?) => {
@@ -87,6 +85,18 @@ fn decode(path: &Path, colour: Option<Colour>) -> Result<Frame, Problem> {
     let mut image = DynamicImage::from_decoder(decoder)?;
     image.apply_orientation(orientation);
     to_frame(image, colour.unwrap_or(own_colour))
+}
+
+/// Whether a TIFF holds another image that is not marked as a smaller copy, as a thumbnail is.
+fn has_second_page(path: &Path) -> Result<bool, Problem> {
+    let mut tiff = tiff::decoder::Decoder::new(reader(path)?.into_inner())?;
+    while tiff.more_images() {
+        tiff.next_image()?;
+        if tiff.find_tag_unsigned(tiff::tags::Tag::NewSubfileType)?.unwrap_or(0u32) & 1 == 0 {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Counts a GIF's frames. Unlike `image`, it does not take a cut between two of them for the end.

@@ -2,6 +2,7 @@
 
 pub(crate) mod array;
 pub(crate) mod images;
-pub(crate) mod npy;
+pub(crate) mod member;
+mod npy;
 mod truncation;
 pub(crate) mod video;

@@ -19,7 +19,7 @@ pub(super) fn is_cut_jpeg(bytes: &[u8]) -> bool {
     !rest.windows(2).any(|marker| marker == [0xFF, 0xD9])
 }
 
-/// For YUV4MPEG, Ogg, ASF, MXF and MPEG transport streams. ffmpeg reports a cut in the other containers.
+/// For the containers in which ffmpeg may take a cut for the end.
 pub(super) fn is_cut_video(path: &Path) -> io::Result<bool> {
     let (mut file, mut head) = (BufReader::new(File::open(path)?), Vec::new());
     let len = file.get_ref().metadata()?.len();
@@ -28,6 +28,8 @@ pub(super) fn is_cut_video(path: &Path) -> io::Result<bool> {
     Ok(match head[..] {
         [b'Y', b'U', b'V', b'4', ..] => is_cut_y4m(file, len)?,
         [b'O', b'g', b'g', b'S', ..] => is_cut_ogg(file, len)?,
+        [b'R', b'I', b'F', b'F', ..] => is_cut_riff(file, len)?,
+        [b'F', b'L', b'V', 1, ..] => is_cut_flv(file, len)?,
         [0x30, 0x26, 0xB2, 0x75, ..] => {
             let properties = head.windows(8).position(|bytes| bytes == ASF_PROPERTIES);
             // A broadcast, which the lowest flag marks, does not know its size.
@@ -65,6 +67,32 @@ fn is_cut_y4m(mut file: BufReader<File>, len: u64) -> io::Result<bool> {
         }
     }
     Ok(false)
+}
+
+fn word_at(file: &mut BufReader<File>, place: u64) -> io::Result<[u8; 4]> {
+    let mut word = [0; 4];
+    file.seek(SeekFrom::Start(place))?;
+    file.read_exact(&mut word).map(|()| word)
+}
+
+/// An AVI file is one or more chunks that state their size, unless it was written to a pipe.
+fn is_cut_riff(mut file: BufReader<File>, len: u64) -> io::Result<bool> {
+    let mut start = 0;
+    while start + 8 <= len && word_at(&mut file, start)? == *b"RIFF" {
+        match u32::from_le_bytes(word_at(&mut file, start + 4)?) {
+            0 | u32::MAX => break,
+            size if start + 8 + u64::from(size) > len => return Ok(true),
+            size => start += 8 + u64::from(size).next_multiple_of(2),
+        }
+    }
+    Ok(false)
+}
+
+/// It ends with its last tag's size, and that tag begins with the same less its header's.
+fn is_cut_flv(mut file: BufReader<File>, len: u64) -> io::Result<bool> {
+    let size = u32::from_be_bytes(word_at(&mut file, len - 4)?);
+    let Some(start) = len.checked_sub(4 + u64::from(size)) else { return Ok(true) };
+    Ok(u32::from_be_bytes(word_at(&mut file, start)?) % (1 << 24) + 11 != size)
 }
 
 /// Its last page must end where the file does, and be marked as the end of a stream.

@@ -17,6 +17,8 @@ use crate::limits::MAX_PIXELS;
 /// The first video stream that is not cover art.
 const STREAM: &str = "V:0";
 const CURE: &str = "if the file is a damaged or truncated video, replace it, or keep what is left with `ffmpeg -i OLD NEW.mp4`";
+/// Errors that cost no pixel: of H.264 that was trimmed without decoding, and of webcams' Motion JPEG.
+const HARMLESS: [&str; 2] = ["mmco: unref short failure", "unable to decode APP fields"];
 /// Changes nothing, and logs each frame's width, height and time, a line each. ffmpeg would otherwise
 /// scale a frame of another size in silence. `showinfo` needs a log level at which errors get lost
 /// among the other lines.
@@ -59,7 +61,7 @@ pub(crate) fn frames(
         let filters =
             format!("{LOG_FRAMES},trim={trim},setpts=N/TB,format=gray|gray16be|rgb24|rgb48be");
         command.args(["-vf", &filters, "-fps_mode", "passthrough"]);
-        command.args(["-c:v", "pam", "-f", "image2pipe", "pipe:1"]);
+        command.args(["-enc_time_base", "1:1", "-c:v", "pam", "-f", "image2pipe", "pipe:1"]);
     };
     let mut log = Log { times, numbers: Vec::new(), first_size: None, frames: 0 };
     // A seek often lands where the decoder has cause to complain, and its caller checks the pixels.
@@ -88,7 +90,8 @@ struct Log {
 impl Log {
     fn judge(&mut self, line: &str) -> Option<String> {
         let Ok(number) = line.parse() else {
-            return Some(format!("{}; {CURE}", ffmpeg::quote(line)));
+            let is_harmless = HARMLESS.iter().any(|message| line.contains(message));
+            return (!is_harmless).then(|| format!("{}; {CURE}", ffmpeg::quote(line)));
         };
         self.numbers.push(number);
         let [width, height, time] = self.numbers[..] else { return None };
