@@ -166,7 +166,11 @@ fn pretraining(args: &Args, input: &Input, unlabelled: Option<&Unlabelled>) -> R
     let suits_conv = matches!(input, Input::Pixels { .. }) && !args.changes.paper_size;
     // The curve trains over a hundred classifiers, so the encoder is small.
     let mut recipe = match args.cell.map_or(suits_conv, |cell| cell == Cell::Conv) {
-        true => LstmRecipe::named("conv-lstm")?.with_units(&[48]),
+        true => {
+            let mut recipe = LstmRecipe::named("conv-lstm")?.with_units(&[48]);
+            (recipe.lstm.encoder.input_norm, recipe.learning_rate.peak) = (Some(3.0), 2.5e-3);
+            recipe
+        }
         false => LstmRecipe::named("composite")?.with_units(&[256]),
     };
     (recipe.lstm.reconstruction, recipe.lstm.future) =

@@ -87,7 +87,7 @@ impl LstmRecipe {
             _ => return Err(invalid(name, format!("choose one of {}", Self::NAMES.join(", ")))),
         };
         let (encoder, input_norm, batch, rate) = match name {
-            "conv-lstm" => (EncoderConfig::convolutional(&[80, 80], 8), 3.0, 8, 2.5e-3),
+            "conv-lstm" => (EncoderConfig::convolutional(&[80, 80], 8), 1.0, 8, 6e-3),
             _ => (EncoderConfig::dense(&[256, 256]), 0.7, 48, 3.5e-3),
         };
         let encoder = EncoderConfig { input_norm: Some(input_norm), ..encoder };
