@@ -52,7 +52,9 @@ macro_rules! from_arrays {
     ($($element:ty => $variant:ident),*) => {$(
         impl From<Array3<$element>> for Frame {
             fn from(pixels: Array3<$element>) -> Self {
-                Self::$variant(pixels.into())
+                // The sampler reads rows in place.
+                let is_standard = pixels.is_standard_layout();
+                Self::$variant(if is_standard { pixels } else { pixels.as_standard_layout().into_owned() }.into())
             }
         }
     )*};
@@ -133,6 +135,32 @@ impl Frame {
             return self;
         }
         Self::from_planes(resize_planes(&self.to_planes(), size).view(), self.depth())
+    }
+
+    /// The mean squared difference from a frame of the same size, over the square at `corner`.
+    pub(crate) fn change_to(&self, other: &Self, [top, left]: [usize; 2], side: usize) -> f32 {
+        const LANES: usize = 16;
+        let ((_, width, channels), mut sums) = (self.dim(), [0f32; LANES]);
+        with_pixels!(self, |ours, our_white| with_pixels!(other, |theirs, their_white| {
+            let (ours, theirs) = (ours.flatten(), theirs.flatten());
+            let (Some(ours), Some(theirs)) = (ours.as_slice(), theirs.as_slice()) else {
+                return 0.0;
+            };
+            for start in (top..top + side).map(|y| (y * width + left) * channels) {
+                let (ours, our_rest) = ours[start..][..side * channels].as_chunks::<LANES>();
+                let (theirs, their_rest) = theirs[start..][..side * channels].as_chunks::<LANES>();
+                let mut add = |ours: &[_], theirs: &[_]| {
+                    for ((sum, &a), &b) in sums.iter_mut().zip(ours).zip(theirs) {
+                        *sum += (Into::<f32>::into(a) * our_white.recip()
+                            - Into::<f32>::into(b) * their_white.recip())
+                        .powi(2);
+                    }
+                };
+                ours.iter().zip(theirs).for_each(|(ours, theirs)| add(ours, theirs));
+                add(our_rest, their_rest);
+            }
+        }));
+        sums.iter().sum::<f32>() / (side * side * channels) as f32
     }
 
     pub(crate) fn checksum(&self) -> u32 {

@@ -248,9 +248,8 @@ impl Patches {
         }
         for _ in 0..TRIES {
             let (_, patch) = self.draw(&mut rng, runs.clone());
-            let pair = patch.cut(&patch.frames[context.saturating_sub(2)..][..2]);
-            let change = &pair.index_axis(Axis(0), 1) - &pair.index_axis(Axis(0), 0);
-            let motion = f64::from(change.pow2().sum() / change.len() as f32).sqrt();
+            let pair = &patch.frames[context.saturating_sub(2)..];
+            let motion = f64::from(pair[0].change_to(&pair[1], patch.corner, patch.side)).sqrt();
             if motion >= sampling.motion {
                 return Ok(patch);
             }
