@@ -20,9 +20,9 @@ use crate::{Error, Footage, Frame, Result};
 pub(crate) const RUN_WINDOWS: usize = 16;
 /// Large frames are cropped until this many runs fit, since a few would make every batch alike.
 const LEAST_SLOTS: usize = 48;
-/// A run stays for as long as it takes to draw twice its cost in pixels, which keeps loading, with any
-/// guides, under a tenth of the smallest recipe's time.
-const REUSE: f64 = 2.0;
+/// A run stays for as long as it takes to draw this many times its cost in pixels. A quicker turnover
+/// shows the model more footage, and spends more of its time on decoding and on guides.
+const REUSE: f64 = 3.0;
 /// What a pixel costs to decode, beside one that is kept.
 const DECODING: f64 = 0.25;
 /// What starting ffmpeg costs, in pixels of each frame.
