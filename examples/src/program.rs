@@ -49,8 +49,8 @@ pub fn run<Args: clap::Parser>(program: impl FnOnce(Args) -> Result<String>) -> 
 pub fn run_on_ranks<Args: clap::Parser>(
     program: impl FnOnce(Args, &dyn Ranks) -> Result<String>,
 ) -> ExitCode {
-    // These are set by Open MPI's launcher, by MPICH's and by Slurm's.
-    match count_in(["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"]) {
+    // Open MPI's launcher sets the first, and those that speak PMI, such as MPICH's, the second.
+    match count_in(["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"]) {
         Some(2..) => run(|args| with_mpi(|ranks| program(args, ranks))),
         _ => run(|args| program(args, &Alone)),
     }

@@ -82,6 +82,46 @@ fn the_smallest_16_bit_difference_is_scored_exactly() {
 }
 
 #[test]
+fn deep_data_keeps_its_precision_through_every_program() {
+    let shell = Shell::new();
+    // Five channels that differ only below the eighth bit.
+    let level =
+        |(t, c, y, x): (usize, usize, usize, usize)| (30_000 + (x + t) % 9 * 7 + y + c) as u16;
+    let words = ndarray::Array4::from_shape_fn((8, 5, 33, 35), level);
+    ndarray_npy::write_npy(shell.path("words.npy"), &words).unwrap();
+    ndarray_npy::write_npy(
+        shell.path("floats.npy"),
+        &words.mapv(|word| f64::from(word) / 100.0 - 30.0),
+    )
+    .unwrap();
+    let [words, floats] =
+        ["words.npy", "floats.npy --range -30,625.35"].map(|data| {
+            let data = format!("{data} --layout tchw --crop 32x32");
+            shell.json(&format!("train --data {data} --out run --overwrite --steps 3"));
+            shell.json(&format!(
+                "predict --model last-frame --input {data} --frames 1 --out {}-next.npy",
+                &data[..5]
+            ));
+            let rows = &shell
+                .json(&format!("evaluate --data {data} --model run/model.safetensors last-frame"))
+                ["rows"];
+            [0, 2].map(|row| rows[row]["psnr"].as_f64().unwrap())
+        });
+    assert!(
+        words[0] > 60.0 && (60.0..80.0).contains(&words[1]) && (words[1] - floats[1]).abs() < 1e-2
+    );
+    let next: ndarray::Array4<u16> = ndarray_npy::read_npy(shell.path("words-next.npy")).unwrap();
+    assert!(next.indexed_iter().all(|((_, y, x, c), word)| *word == level((7, c, y, x + 1))));
+    let floats: ndarray::Array4<f64> = ndarray_npy::read_npy(shell.path("float-next.npy")).unwrap();
+    assert!(
+        floats
+            .iter()
+            .zip(&next)
+            .all(|(float, word)| (float + 30.0 - f64::from(*word) / 100.0).abs() < 1e-4)
+    );
+}
+
+#[test]
 fn a_mask_scores_as_the_crop_that_it_selects() {
     let shell = Shell::new();
     let (frames, left) = (shell.read("clip.npy"), |frame: &Frame| {

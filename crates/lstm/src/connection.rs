@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use candle_core::Tensor;
 use candle_nn::{Init, VarBuilder};
-use nextframe_kernels::cpu::{self, Matrix, Prepared, SameConvolution};
+use nextframe_kernels::cpu::{self, Matrix, Prepared, SameConvolution, gradient_of};
 use nextframe_kernels::{Conv2d, Conv2dConfig, is_frozen};
 
 use crate::Result;
@@ -162,12 +162,4 @@ impl Connection {
     fn widths(&self) -> [usize; 2] {
         [self.weight.dims()[1], self.weight.dims()[0]]
     }
-}
-
-/// `input`'s gradient from `find`, if one is wanted.
-pub(crate) fn gradient_of(
-    input: &Tensor,
-    find: impl FnOnce() -> candle_core::Result<Vec<f32>>,
-) -> candle_core::Result<Option<Tensor>> {
-    input.track_op().then(|| cpu::tensor(find()?, input.shape())).transpose()
 }

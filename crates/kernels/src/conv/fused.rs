@@ -51,9 +51,7 @@ fn backward(
         wants_images.then_some(weights),
         wants_weights.then_some(images),
     );
-    let wrap = |values, input: &Tensor| {
-        input.track_op().then(|| cpu::tensor(values, input.shape())).transpose()
-    };
+    let wrap = |values, input| cpu::gradient_of(input, || Ok(values));
     Ok([wrap(to_images, inputs[0])?, wrap(to_weights, inputs[1])?, wrap(to_bias, inputs[2])?])
 }
 

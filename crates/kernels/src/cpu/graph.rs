@@ -71,3 +71,11 @@ where
         Ok((gradients.next().flatten(), gradients.next().flatten(), gradients.next().flatten()))
     }
 }
+
+/// For a `backward`: `input`'s gradient from `find`, if one is wanted.
+pub fn gradient_of(
+    input: &Tensor,
+    find: impl FnOnce() -> Result<Vec<f32>>,
+) -> Result<Option<Tensor>> {
+    input.track_op().then(|| super::tensor(find()?, input.shape())).transpose()
+}

@@ -13,7 +13,7 @@ mod tasks;
 #[cfg(feature = "conv")]
 pub use crate::conv::slices::{Prepared, SameConvolution};
 pub use floats::{Floats, is_fused, read, read_rows, tensor, write};
-pub use graph::attach_backward;
+pub use graph::{attach_backward, gradient_of};
 pub use matrix::{Matrix, column_sums};
 pub use scratch::Scratch;
 pub use simd::{Chunk, Row, Sum, sum_inside, vectorized};

@@ -7,7 +7,7 @@ use rten_simd::SimdOp;
 use super::gates::{Backward, Forward};
 use super::{Sizes, sweep};
 use crate::Result;
-use crate::connection::{Connection, Map, gradient_of};
+use crate::connection::{Connection, Map};
 
 /// About how many cells make a task.
 const TASK_CELLS: usize = 1 << 12;
@@ -125,21 +125,21 @@ impl Saved {
             }
         }
         drop(map);
-        let to_start = gradient_of(start, || {
+        let to_start = cpu::gradient_of(start, || {
             let mut parts = cpu::column_sums(&to_peepholes, 3 * units);
             if has_state {
                 parts.extend(to_hidden.iter().chain(&to_cells));
             }
             Ok(parts)
         })?;
-        let to_weight = gradient_of(weight, || {
+        let to_weight = cpu::gradient_of(weight, || {
             // A zero first state adds nothing.
             let first = usize::from(!has_state && steps > 1);
             let (hidden, to_gates) =
                 (&output[first * len..steps * len], &to_gates[first * 4 * len..]);
             Ok(recurrent.weight_gradient(state, hidden, to_gates))
         })?;
-        let to_drive = gradient_of(drive, || {
+        let to_drive = cpu::gradient_of(drive, || {
             Ok(if drive.rank() == 1 { cpu::column_sums(&to_gates, 4 * units) } else { to_gates })
         })?;
         Ok([to_drive, to_weight, to_start])

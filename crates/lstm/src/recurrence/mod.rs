@@ -63,7 +63,7 @@ pub(crate) fn run(
         true => fused::run(sizes, drive, recurrent, &start)?,
         false => plain::run(sizes, drive, &recurrent.weight, &start)?,
     };
-    // One slice of the output, since each costs its whole size in candle's backward pass.
+    // Both come from one slice, since each slice costs the whole output's size in candle's backward pass.
     let last = output.narrow(0, steps, 2)?;
     Ok((output.narrow(0, 1, steps)?, [last.get(0)?, last.get(1)?]))
 }
