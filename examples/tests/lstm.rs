@@ -86,7 +86,7 @@ fn moving_mnist_learns_on_drawn_digits_and_says_so() {
         (shell.read("run/prediction.gif").len(), shell.read("run/prediction.png").len()),
         (10, 1)
     );
-    shell.fails(line, &["model.safetensors exists", "--overwrite"]);
+    shell.fails(line, &["checkpoint.safetensors exists", "--overwrite"]);
     let uneven =
         shell.run("train --recipe composite --units 8 --frames-in 3 --frames-out 5 --print-recipe");
     fs::write(shell.path("uneven.toml"), uneven.stdout).unwrap();
@@ -167,7 +167,7 @@ fn a_classifier_of_your_own_features_tells_the_order_of_frames_and_labels_a_new_
     let output =
         shell.run(&format!("action_transfer --data data --unlabelled data {QUICK} --per-class 1"));
     assert!(
-        String::from_utf8_lossy(&output.stderr).contains("left 4 test clips out of --unlabelled"),
+        String::from_utf8_lossy(&output.stderr).contains("left 4 held-out clips out of --unlabelled"),
         "{output:?}"
     );
     shell.json(
