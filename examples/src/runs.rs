@@ -82,7 +82,7 @@ impl RunFlags {
 impl Run<'_> {
     /// Trains with a progress bar, and redraws the pictures at each checkpoint.
     ///
-    /// Ctrl-C and SIGTERM save and give the error [`Stopped`].
+    /// Ctrl-C and SIGTERM save, and give an error that [`run`](crate::run) reports as a stop.
     pub fn train(&mut self, training: &mut Training) -> Result<Progress> {
         let out = self.folder.as_ref().map(|folder| folder.path().to_owned());
         let Signals { stop, is_idle } = Signals::get()?;

@@ -167,7 +167,8 @@ fn a_classifier_of_your_own_features_tells_the_order_of_frames_and_labels_a_new_
     let output =
         shell.run(&format!("action_transfer --data data --unlabelled data {QUICK} --per-class 1"));
     assert!(
-        String::from_utf8_lossy(&output.stderr).contains("left 4 held-out clips out of --unlabelled"),
+        String::from_utf8_lossy(&output.stderr)
+            .contains("left 4 held-out clips out of --unlabelled"),
         "{output:?}"
     );
     shell.json(
