@@ -9,6 +9,9 @@ use nextframe::losses::{BceWithLogits, Gdl, Loss, Lp, LpGdl, Mse, SsimLoss};
 use nextframe_benches::{SHAPES, label, stock};
 use nextframe_testing::{assert_close, uniform, values};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn time<Kind>(
     criterion: &mut Criterion,
     name: &str,

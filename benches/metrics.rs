@@ -8,6 +8,9 @@ use nextframe::metrics::Metrics;
 use nextframe_benches::{SHAPES, label, stock};
 use nextframe_testing::{assert_close, uniform, values};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 type Scores = nextframe::metrics::Result<Vec<Option<f64>>>;
 
 fn time(

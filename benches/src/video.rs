@@ -1,0 +1,37 @@
+//! Rows that need real frames, or a file that `race.py` makes.
+
+use candle_core::{Device, IndexOp};
+use nextframe::data::{Clip, Frame, ReadOptions};
+use nextframe::kernels::{Interpolation, resize};
+use nextframe::{Percepts, frames_to_tensor};
+
+use crate::row::{Row, Step, step};
+
+fn open(path: &str) -> Clip {
+    Clip::open(path, &ReadOptions::default()).unwrap()
+}
+
+fn plant() -> Vec<Frame> {
+    open(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/footage/plant")).read().unwrap()
+}
+
+pub(crate) fn flow(row: &Row) -> Step {
+    let [_, channels, height, width] = row.images();
+    let frames = frames_to_tensor(&plant()[..2], &Device::Cpu).unwrap();
+    let [previous, last] = [0, 1].map(|time| {
+        let frame = frames.i((.., time, ..channels)).unwrap();
+        resize(&frame, height, width, Interpolation::Bilinear).unwrap()
+    });
+    step(move || nextframe::flow::extrapolate(&previous, &last).unwrap())
+}
+
+pub(crate) fn decode(row: &Row) -> Step {
+    let clip = open(row.get("file").unwrap());
+    step(move || clip.frames().unwrap().map(Result::unwrap).count())
+}
+
+pub(crate) fn percepts(row: &Row) -> Step {
+    let network = Percepts::new(row.get("file").unwrap(), &Device::Cpu).unwrap();
+    let frames = plant()[..row.size[0]].to_vec();
+    step(move || network.of_frames(frames.iter().cloned().map(Ok)).unwrap())
+}
