@@ -138,7 +138,9 @@ def discriminator_of(row: Row) -> tuple[Discriminator, list[object]]:
     return model, [clip(row, 4), pyramid(clip(row, 1))]
 
 
-def forward_products(build: Callable[[Row], tuple[nn.Module, list[Tensor] | list[object]]], row: Row) -> float:
+def forward_products(
+    build: Callable[[Row], tuple[nn.Module, list[Tensor] | list[object]]], row: Row
+) -> float:
     with torch.device("meta"):
         model, inputs = build(row)
         return products(model, lambda: model(*inputs))

@@ -1,4 +1,4 @@
-"""Losses and metrics. Each is a list of terms: maps that are summed, or averaged for each frame."""
+"""Losses, which are summed, and metrics, which are averaged for each frame."""
 
 from collections.abc import Callable
 
@@ -20,7 +20,7 @@ def weigh(terms: Tensor, mask: Tensor | None) -> Tensor:
 def gdl(a: Tensor, b: Tensor, mask: Tensor | None = None) -> Tensor:
     def along(axis: int) -> Tensor:
         pairs = a.shape[axis] - 1
-        both = None if mask is None else mask.narrow(axis, 0, pairs) & mask.narrow(axis, 1, pairs)
+        both = None if mask is None else mask.narrow(axis, 0, pairs) * mask.narrow(axis, 1, pairs)
         return weigh((a.diff(dim=axis).abs() - b.diff(dim=axis).abs()).abs(), both).sum()
 
     return along(2) + along(3)
@@ -85,7 +85,8 @@ def inputs(row: Row, mode: Mode) -> tuple[Tensor, Tensor, Tensor | None]:
     layout = torch.channels_last if "strided" in row else torch.contiguous_format
     dtype = torch.bfloat16 if mode.bf16 else torch.float32
     a, b = (torch.rand(row.size, dtype=dtype).contiguous(memory_format=layout) for _ in range(2))
-    return a, b, torch.rand_like(a[:, :1]) < 0.5 if "masked" in row else None
+    # A mask of floats compiles to faster code than one of booleans.
+    return a, b, torch.rand_like(a[:, :1]).round() if "masked" in row else None
 
 
 def loss(row: Row, mode: Mode) -> Work:

@@ -1,7 +1,7 @@
 //! Rows for one convolution.
 
 use candle_core::{Device, Var};
-use nextframe::kernels::{Conv2dConfig, Frozen, conv2d};
+use nextframe::kernels::{Conv2dConfig, Frozen, backward, conv2d};
 
 use crate::pixels::pixels;
 use crate::row::{Row, Step, step};
@@ -20,5 +20,5 @@ pub(crate) fn layer(row: &Row) -> Step {
         return step(move || layer.forward_channels_last(&images).unwrap());
     }
     let images = Var::from_tensor(&images).unwrap();
-    step(move || layer.forward_channels_last(&images).unwrap().backward().unwrap())
+    step(move || backward(&layer.forward_channels_last(&images).unwrap()).unwrap())
 }

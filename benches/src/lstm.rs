@@ -41,12 +41,18 @@ pub(crate) fn composite(row: &Row) -> Step {
     let model = EncoderDecoder::new(frames.clone(), lstm.clone(), weights.builder()).unwrap();
     let (past, future) = (sequence(row, 1), sequence(row, 2));
     if !row.has("train") {
-        let shape =
-            LstmArchitecture { frames_in: FRAMES, frames_out: FRAMES, frames, percepts: None, lstm };
+        let shape = LstmArchitecture {
+            frames_in: FRAMES,
+            frames_out: FRAMES,
+            frames,
+            percepts: None,
+            lstm,
+        };
         let model = Model::new(shape, weights.detached(), &Device::Cpu).unwrap();
         return step(move || model.predict(&past, FRAMES).unwrap());
     }
-    let (mut descend, loss) = (weights.optimizer(row), BceWithLogits::new().reduction(Reduction::Sum));
+    let (mut descend, loss) =
+        (weights.optimizer(row), BceWithLogits::new().reduction(Reduction::Sum));
     step(move || {
         let decoded = model.forward(&past, &future).unwrap();
         let [reconstruction, future] = [(decoded.reconstruction, &past), (decoded.future, &future)]

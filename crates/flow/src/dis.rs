@@ -3,8 +3,9 @@
 use candle_core::Tensor;
 use nextframe_kernels::{Interpolation, avg_pool2d, cpu, resize};
 
+use crate::patch::PATCH;
 use crate::plane::Plane;
-use crate::search::{PATCH, search};
+use crate::search::search;
 use crate::{Error, Result, refine};
 
 /// The thresholds of the search and the refinement are for pixels of this range.

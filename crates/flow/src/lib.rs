@@ -21,7 +21,10 @@
 //! # Ok::<(), candle_core::Error>(())
 //! ```
 
+mod board;
+mod constancy;
 mod dis;
+mod patch;
 mod plane;
 mod refine;
 mod search;

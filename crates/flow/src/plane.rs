@@ -16,7 +16,7 @@ pub(crate) struct Plane {
 impl Plane {
     pub fn zeros(height: usize, width: usize, border: usize) -> Self {
         Self {
-            values: vec![0.0; (height + 2 * border) * (width + 2 * border)],
+            values: vec![0.0; (height + 2 * border) * ((width + 2 * border) | 1)],
             height,
             width,
             border,
@@ -39,9 +39,10 @@ impl Plane {
         Ok(cpu::tensor(rows.concat(), (1, 1, self.height, self.width))?)
     }
 
+    /// It is odd, which a [`Board`](crate::board::Board) needs.
     #[inline(always)]
     pub fn stride(&self) -> usize {
-        self.width + 2 * self.border
+        (self.width + 2 * self.border) | 1
     }
 
     #[inline(always)]
@@ -62,10 +63,11 @@ impl Plane {
 
     pub fn repeat_edges(&mut self) {
         let (border, stride, last) = (self.border, self.stride(), self.border + self.height - 1);
+        let end = border + self.width;
         for row in self.values.chunks_exact_mut(stride).skip(border).take(self.height) {
-            let (left, right) = (row[border], row[stride - border - 1]);
+            let (left, right) = (row[border], row[end - 1]);
             row[..border].fill(left);
-            row[stride - border..].fill(right);
+            row[end..].fill(right);
         }
         for y in 0..border {
             self.values.copy_within(border * stride..(border + 1) * stride, y * stride);
@@ -85,30 +87,30 @@ impl Plane {
         };
         let (before, middle, after) = (line(first - across), line(first), line(first + across));
         for (i, slope) in slopes.values[first..][..len].iter_mut().enumerate() {
-            let sides = (before.1[i] - before.0[i]) + (after.1[i] - after.0[i]);
-            *slope =
-                0.5 * (1.0 - smoothing) * (middle.1[i] - middle.0[i]) + 0.25 * smoothing * sides;
+            *slope = 0.5 * (1.0 - smoothing) * (middle.1[i] - middle.0[i]);
+            if smoothing > 0.0 {
+                *slope +=
+                    0.25 * smoothing * ((before.1[i] - before.0[i]) + (after.1[i] - after.0[i]));
+            }
         }
         slopes.repeat_edges();
         slopes
     }
 
-    /// The pixel at or before a position, and the bilinear weights of it and its neighbours to the
-    /// right, below, and both. The position is clamped so that a `side`x`side` block there fits.
+    /// The pixel at or before a position, and how far down and to the right of it that lies. The
+    /// position is clamped so that a `side`x`side` block there fits.
     #[inline(always)]
-    pub fn locate(&self, y: f32, x: f32, side: usize) -> (usize, [f32; 4]) {
+    pub fn locate(&self, y: f32, x: f32, side: usize) -> (usize, [f32; 2]) {
         let split = |at: f32, size: usize| {
-            let at =
-                (at + self.border as f32).max(0.0).min((size + 2 * self.border - side - 1) as f32);
-            (at as i32, at - (at as i32) as f32)
+            let (at, last) = (at + self.border as f32, (size + 2 * self.border - side - 1) as f32);
+            // A NaN becomes 0 too.
+            let at = if at > 0.0 { at } else { 0.0 };
+            let at = if at < last { at } else { last };
+            // Adding 3·2²² leaves the nearest whole number in the low bits, sooner than a cast would.
+            let whole = at - 0.5 + (3 << 22) as f32;
+            (whole.to_bits() & ((1 << 22) - 1), at - (whole - (3 << 22) as f32))
         };
         let ((y, down), (x, right)) = (split(y, self.height), split(x, self.width));
-        let weights = [
-            (1.0 - down) * (1.0 - right),
-            (1.0 - down) * right,
-            down * (1.0 - right),
-            down * right,
-        ];
-        (y as usize * self.stride() + x as usize, weights)
+        (y as usize * self.stride() + x as usize, [down, right])
     }
 }

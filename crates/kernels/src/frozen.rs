@@ -68,9 +68,49 @@ impl<Network> Deref for Frozen<Network> {
     }
 }
 
-/// Whether `vb` is building a [`Frozen`] network, whose weights never change.
-pub fn is_frozen(vb: &VarBuilder) -> bool {
-    vb.contains_tensor(MARK)
+/// What a layer derives from its weights. Only in a [`Frozen`] network does it outlive the call.
+pub struct Kept<T>(Option<Arc<Mutex<Option<Arc<T>>>>>);
+
+impl<T> Kept<T> {
+    /// For a layer whose weights come from `vb`. The default keeps nothing.
+    pub fn new(vb: &VarBuilder) -> Self {
+        Self(vb.contains_tensor(MARK).then(Arc::default))
+    }
+
+    /// Whether it keeps anything.
+    pub fn is_frozen(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// What was kept, if that `suits`, or else what `derive` returns.
+    pub fn get(&self, suits: impl FnOnce(&T) -> bool, derive: impl FnOnce() -> T) -> Arc<T> {
+        let slot = || Some(self.0.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner));
+        let kept = slot().and_then(|kept| kept.clone()).filter(|kept| suits(kept));
+        // No lock is held here: a rayon thread that waits in `derive` may pick up a job that needs it.
+        let value = kept.unwrap_or_else(|| derive().into());
+        if let Some(mut kept) = slot() {
+            *kept = Some(value.clone());
+        }
+        value
+    }
+}
+
+impl<T> Default for Kept<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T> Clone for Kept<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> std::fmt::Debug for Kept<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_tuple("Kept").field(&self.is_frozen()).finish()
+    }
 }
 
 struct Fixed {

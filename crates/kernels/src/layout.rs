@@ -1,5 +1,8 @@
+use std::ops::Range;
+
 use candle_core::Tensor;
 
+use crate::cpu::transpose;
 use crate::error::image_dims;
 use crate::{Result, cpu};
 
@@ -9,26 +12,28 @@ pub fn channels_last(images: &Tensor) -> Result<Tensor> {
     if !cpu::is_fused([images]) {
         return Ok(images.permute((0, 2, 3, 1))?.contiguous()?);
     }
-    let planes = &*cpu::read(images)?;
-    let area = height * width;
-    let (values, _) =
-        cpu::fill_chunks(planes.len(), cpu::chunk_len(width * channels), |start, rows| {
-            for (row, pixels) in
-                (start / (width * channels)..).zip(rows.chunks_exact_mut(width * channels))
-            {
-                let first = row / height * channels * area + row % height * width;
-                for channel in 0..channels {
-                    let source = &planes[first + channel * area..][..width];
-                    for (pixel, value) in pixels.chunks_exact_mut(channels).zip(source) {
-                        pixel[channel] = *value;
-                    }
-                }
-            }
-        });
+    let (dims, mut values) = ([batch, channels, height, width], Vec::new());
+    append_channels_last(&cpu::read(images)?, dims, 0..batch * height, &mut values);
     let shape = (batch, height, width, channels);
     Ok(cpu::attach_backward("channels_last", [images], values, shape, |_, _, gradient| {
         Ok([Some(channels_first(gradient)?)])
     })?)
+}
+
+/// Appends some `rows`, counted through the batch, of images with these `dims`.
+pub(crate) fn append_channels_last(
+    planes: &[f32],
+    [_, channels, height, width]: [usize; 4],
+    rows: Range<usize>,
+    values: &mut Vec<f32>,
+) {
+    let (area, row_len) = (height * width, width * channels);
+    cpu::append_chunks(values, rows.len() * row_len, cpu::chunk_len(row_len), |start, lines| {
+        for (row, pixels) in (rows.start + start / row_len..).zip(lines.chunks_exact_mut(row_len)) {
+            let first = row / height * channels * area + row % height * width;
+            transpose::matrix(&planes[first..], area, [channels, width], pixels, channels);
+        }
+    });
 }
 
 /// `[batch, height, width, channel]` to a contiguous `[batch, channel, height, width]`.
@@ -40,17 +45,15 @@ pub fn channels_first(images: &Tensor) -> Result<Tensor> {
     let pixels = &*cpu::read(images)?;
     let area = height * width;
     // A task takes a cache line's worth of planes, so that each line is fetched once.
-    let task_len = cpu::chunk_len(area * channels.min(16));
-    let (values, _) = cpu::fill_chunks(pixels.len(), task_len, |start, planes| {
-        for y in 0..height {
-            for (index, plane) in (start / area..).zip(planes.chunks_exact_mut(area)) {
-                let source = &pixels[(index / channels * area + y * width) * channels..];
-                for (value, pixel) in
-                    plane[y * width..][..width].iter_mut().zip(source.chunks_exact(channels))
-                {
-                    *value = pixel[index % channels];
-                }
-            }
+    let task_len = cpu::chunk_len(area * if channels < 4 { 1 } else { channels.min(16) });
+    let (values, _) = cpu::fill_chunks(pixels.len(), task_len, |start, mut planes| {
+        let mut plane = start / area;
+        while !planes.is_empty() {
+            let (image, channel) = (plane / channels, plane % channels);
+            let count = (channels - channel).min(planes.len() / area);
+            let source = &pixels[image * area * channels + channel..];
+            transpose::matrix(source, channels, [area, count], planes, area);
+            (plane, planes) = (plane + count, &mut planes[count * area..]);
         }
     });
     let shape = (batch, channels, height, width);

@@ -15,8 +15,9 @@
 //! # Ok::<(), candle_core::Error>(())
 //! ```
 //!
-//! The `conv` feature adds convolution.
+//! The `conv` feature adds convolution, and the matrix products of dense layers.
 
+mod backward;
 #[cfg(feature = "conv")]
 mod conv;
 pub mod cpu;
@@ -26,14 +27,17 @@ mod frozen;
 mod init;
 mod layout;
 mod max_pool;
+#[cfg(feature = "conv")]
+mod product;
 mod resample;
 mod warp;
 
+pub use backward::backward;
 #[cfg(feature = "conv")]
-pub use conv::{Activation, Conv2d, Conv2dConfig, conv2d};
+pub use conv::{Activation, Conv2d, Conv2dConfig, conv2d, conv2d_chain};
 pub use elementwise::{abs, relu, tanh};
 pub use error::{Error, Result};
-pub use frozen::{Frozen, is_frozen};
+pub use frozen::Frozen;
 pub use init::seeded_var_builder;
 pub use layout::{channels_first, channels_last};
 pub use max_pool::max_pool2d;

@@ -105,7 +105,7 @@ proptest! {
 /// Layers wide enough that Winograd is chosen, with ragged tiles, blocks and vectors.
 #[test]
 fn wide_layers_match_the_reference() {
-    for kernel in [3, 5, 7] {
+    for kernel in 2..=7 {
         Case::new(2, [32, 48], [24, 24], kernel, kernel / 2).check();
         Case::new(1, [37, 43], [21, 30], kernel, 0).check();
         Case::new(1, [41, 35], [9, 14], kernel, kernel).check();
@@ -208,6 +208,7 @@ fn a_strided_convolution_of_a_non_square_image_has_gradients() {
     let mut case = Case::new(1, [2, 3], [8, 11], 3, 1);
     case.config.stride = 2;
     case.check();
+    Case { channels: [20, 40], size: [30, 33], kernel: [5, 5], ..case }.check();
 }
 
 /// Stock candle returns a number where it should refuse.

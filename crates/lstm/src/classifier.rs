@@ -82,7 +82,7 @@ impl Classifier {
                 .matmul(&grids)?
                 .reshape((time, batch, channels))?;
         }
-        self.head.forward(&features.transpose(0, 1)?.contiguous()?, Some(&self.bias))
+        self.head.forward(&features.transpose(0, 1)?.contiguous()?, &self.bias)
     }
 
     /// `[batch, classes]` probabilities, averaged over the steps.

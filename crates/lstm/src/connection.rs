@@ -1,42 +1,32 @@
 //! The weights between two groups of units: dense, or a convolution that keeps the grid's size.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use candle_core::Tensor;
 use candle_nn::{Init, VarBuilder};
-use nextframe_kernels::cpu::{self, Matrix, Prepared, SameConvolution, gradient_of};
-use nextframe_kernels::{Conv2d, Conv2dConfig, is_frozen};
+use nextframe_kernels::cpu::{self, Kept, Matrix, Packed, Prepared, SameConvolution};
+use nextframe_kernels::{Conv2d, Conv2dConfig};
 
 use crate::Result;
-use crate::product::{self, Packed};
 
 /// It maps `[.., inputs]` if dense, and `[.., height, width, inputs]` if convolutional.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Connection {
     /// `[outputs, inputs]`, or `[outputs, inputs, kernel, kernel]`.
     pub weight: Tensor,
-    /// A frozen network's packed weight, once it has been needed.
-    kept: Option<Arc<OnceLock<Arc<Packed>>>>,
-}
-
-impl std::fmt::Debug for Connection {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.weight.fmt(f)
-    }
+    kept: Kept<Packed>,
 }
 
 /// A connection's weights in one direction, ready for many batches of one shape.
 pub(crate) enum Map {
-    Dense { weights: Arc<Packed>, inputs: usize },
+    Dense(Arc<Packed>),
     Convolution(Prepared),
 }
 
 impl Map {
     pub fn apply(&self, batch: &[f32]) -> Vec<f32> {
         match self {
-            Self::Dense { weights, inputs } => {
-                weights.multiply(Matrix::of_rows(batch, *inputs), None)
-            }
+            Self::Dense(weights) => weights.multiply(batch),
             Self::Convolution(prepared) => prepared.apply(batch),
         }
     }
@@ -55,72 +45,41 @@ impl Connection {
         };
         let bound = (shape[1..].iter().product::<usize>() as f64).sqrt().recip();
         let weight = vb.get_with_hints(shape, name, Init::Uniform { lo: -bound, up: bound })?;
-        Ok(Self { weight, kept: is_frozen(vb).then(Arc::default) })
+        Ok(Self { weight, kept: Kept::new(vb) })
     }
 
     pub fn of(weight: Tensor) -> Self {
-        Self { weight, kept: None }
+        Self { weight, kept: Kept::default() }
     }
 
-    /// The outputs, with any `bias` added.
-    pub fn forward(&self, inputs: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
-        let [width, outputs] = self.widths();
-        let mut shape = inputs.dims().to_vec();
-        shape[inputs.rank() - 1] = outputs;
-        if let Some(kernel) = self.kernel() {
-            let config = Conv2dConfig { padding: kernel / 2, ..Conv2dConfig::default() };
-            let layer = Conv2d::new(self.weight.clone(), bias.cloned(), config);
-            return Ok(layer
-                .forward_channels_last(&inputs.flatten_to(inputs.rank() - 4)?)?
-                .reshape(shape)?);
-        }
-        match bias {
-            Some(bias) if cpu::is_fused([inputs, &self.weight, bias]) => {
-                self.fused(inputs, bias, shape)
-            }
-            _ => {
-                let product =
-                    inputs.reshape(((), width))?.matmul(&self.weight.t()?)?.reshape(shape)?;
-                Ok(bias.map_or(Ok(product.clone()), |bias| product.broadcast_add(bias))?)
-            }
-        }
-    }
-
-    fn fused(&self, inputs: &Tensor, bias: &Tensor, shape: Vec<usize>) -> Result<Tensor> {
-        let [width, outputs] = self.widths();
-        let values = self
-            .packed()?
-            .multiply(Matrix::of_rows(&cpu::read(inputs)?, width), Some(&cpu::read(bias)?));
-        let backward =
-            move |[inputs, weight, bias]: [&Tensor; 3], _: &Tensor, gradient: &Tensor| {
-                let (layer, gradient) = (Self::of(weight.clone()), &*cpu::read(gradient)?);
-                Ok([
-                    gradient_of(inputs, || Ok(layer.backward_map(inputs.dims())?.apply(gradient)))?,
-                    gradient_of(weight, || {
-                        Ok(layer.weight_gradient(inputs.dims(), &cpu::read(inputs)?, gradient))
-                    })?,
-                    gradient_of(bias, || Ok(cpu::column_sums(gradient, outputs)))?,
-                ])
-            };
-        Ok(cpu::attach_backward("linear", [inputs, &self.weight, bias], values, shape, backward)?)
+    /// The outputs, with `bias` added.
+    pub fn forward(&self, inputs: &Tensor, bias: &Tensor) -> Result<Tensor> {
+        let Some(kernel) = self.kernel() else {
+            let is_kept = self.kept.is_frozen() && cpu::is_fused([&self.weight]);
+            let packed = is_kept.then(|| self.packed()).transpose()?;
+            return cpu::linear(inputs, &self.weight, bias, packed.as_deref());
+        };
+        let config = Conv2dConfig { padding: kernel / 2, ..Conv2dConfig::default() };
+        let layer = Conv2d::new(self.weight.clone(), Some(bias.clone()), config);
+        let outputs = layer.forward_channels_last(&inputs.flatten_to(inputs.rank() - 4)?)?;
+        Ok(outputs.reshape([&inputs.dims()[..inputs.rank() - 1], &self.widths()[1..]].concat())?)
     }
 
     /// From batches of inputs of the shape `batch`, to their outputs.
     pub fn forward_map(&self, batch: &[usize]) -> Result<Map> {
         Ok(match self.convolution(batch) {
             Some(convolution) => Map::Convolution(convolution.forward(&cpu::read(&self.weight)?)),
-            None => Map::Dense { weights: self.packed()?, inputs: self.widths()[0] },
+            None => Map::Dense(self.packed()?),
         })
     }
 
     /// From the gradient of those outputs, to the inputs'.
     pub fn backward_map(&self, batch: &[usize]) -> Result<Map> {
-        let (weights, [inputs, outputs]) = (cpu::read(&self.weight)?, self.widths());
+        let (weights, [inputs, _]) = (cpu::read(&self.weight)?, self.widths());
         Ok(match self.convolution(batch) {
             Some(convolution) => Map::Convolution(convolution.backward(&weights)),
             None => {
-                let weights = Packed::new(Matrix::of_rows(&weights, inputs).transposed());
-                Map::Dense { weights: weights.into(), inputs: outputs }
+                Map::Dense(Packed::backward(Matrix::of_rows(&weights, inputs), batch[0]).into())
             }
         })
     }
@@ -130,7 +89,7 @@ impl Connection {
         let [width, outputs] = self.widths();
         match self.convolution(batch) {
             Some(convolution) => convolution.weight_gradient(inputs, gradient),
-            None => product::weight_gradient(
+            None => cpu::weight_gradient(
                 Matrix::of_rows(inputs, width),
                 Matrix::of_rows(gradient, outputs),
             ),
@@ -139,15 +98,7 @@ impl Connection {
 
     fn packed(&self) -> Result<Arc<Packed>> {
         let weights = cpu::read(&self.weight)?;
-        let pack = || Arc::new(Packed::new(Matrix::of_rows(&weights, self.widths()[0])));
-        Ok(match &self.kept {
-            // Not `get_or_init(pack)`: a rayon thread that waits inside it may pick up a job that re-enters it.
-            Some(kept) => kept.get().cloned().unwrap_or_else(|| {
-                let packed = pack();
-                kept.get_or_init(|| packed).clone()
-            }),
-            None => pack(),
-        })
+        Ok(self.kept.get(|_| true, || Packed::forward(Matrix::of_rows(&weights, self.widths()[0]))))
     }
 
     fn convolution(&self, batch: &[usize]) -> Option<SameConvolution> {

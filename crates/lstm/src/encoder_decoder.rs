@@ -178,8 +178,7 @@ impl EncoderDecoder {
     }
 
     fn project(&self, decoder: &Decoder, hidden: &Tensor) -> Result<Tensor> {
-        let values =
-            decoder.head.forward(&hidden.transpose(0, 1)?.contiguous()?, Some(&decoder.bias))?;
+        let values = decoder.head.forward(&hidden.transpose(0, 1)?.contiguous()?, &decoder.bias)?;
         let (frames, format) = (self.frames.to_frames(&values)?, &self.frames.format);
         Ok(match self.config.output {
             Output::Logistic => frames,

@@ -28,7 +28,6 @@ mod connection;
 mod encoder_decoder;
 mod frames;
 mod lstm;
-mod product;
 mod recurrence;
 
 pub use classifier::Classifier;

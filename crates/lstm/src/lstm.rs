@@ -160,7 +160,7 @@ impl Lstm {
         for (index, layer) in self.layers.iter().enumerate() {
             let bias = ((&layer.biases[0] + &layer.biases[1])? + &layer.forget_bias)?;
             let drive = match (&layer.input, &flow) {
-                (Some(input), Some(below)) => input.forward(below, Some(&bias))?,
+                (Some(input), Some(below)) => input.forward(below, &bias)?,
                 _ => bias,
             };
             let pair = pairs.as_ref().map(|pairs| &pairs[index]);

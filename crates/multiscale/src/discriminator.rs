@@ -1,10 +1,9 @@
-use candle_core::{Module, Tensor};
+use candle_core::Tensor;
+use candle_nn::VarBuilder;
 use candle_nn::init::{Init, ZERO};
-use candle_nn::{Linear, VarBuilder};
-use nextframe_kernels::{Activation, Conv2d, Conv2dConfig, max_pool2d, relu};
+use nextframe_kernels::{Activation, Conv2d, Conv2dConfig, conv2d_chain, cpu, max_pool2d, relu};
 use serde::{Deserialize, Serialize};
 
-use crate::generator::run;
 use crate::limits::{Limits, MAX_KERNEL, MAX_SCALES, MAX_SIZE};
 use crate::pyramid::levels;
 use crate::{Error, Result};
@@ -138,7 +137,8 @@ impl DiscriminatorConfig {
 pub struct Discriminator {
     config: DiscriminatorConfig,
     sequence: [usize; 4],
-    scales: Vec<(Vec<Conv2d>, Vec<Linear>)>,
+    /// The convolutions, then each fully connected layer's weight and bias.
+    scales: Vec<(Vec<Conv2d>, Vec<[Tensor; 2]>)>,
 }
 
 impl Discriminator {
@@ -156,17 +156,17 @@ impl Discriminator {
                 let weight = |shape: &[usize]| {
                     vb.get_with_hints(shape, "weight", Init::Randn { mean: 0.0, stdev })
                 };
-                let bias = Some(vb.get_with_hints(outputs, "bias", ZERO)?);
+                let bias = vb.get_with_hints(outputs, "bias", ZERO)?;
                 if index < config.scales[scale].widths.len() {
                     let settings =
                         Conv2dConfig { activation: Activation::Relu, ..Default::default() };
                     convolutions.push(Conv2d::new(
                         weight(&[outputs, inputs, kernel, kernel])?,
-                        bias,
+                        Some(bias),
                         settings,
                     ));
                 } else {
-                    linears.push(Linear::new(weight(&[outputs, inputs])?, bias));
+                    linears.push([weight(&[outputs, inputs])?, bias]);
                 }
             }
             Ok((convolutions, linears))
@@ -211,11 +211,12 @@ impl Discriminator {
 
     fn logits(&self, scale: usize, sequence: &Tensor) -> Result<Tensor> {
         let (convolutions, linears) = &self.scales[scale];
-        let maps = run(convolutions, &sequence.affine(2.0, -1.0)?)?;
+        let maps = conv2d_chain(convolutions, &sequence.affine(2.0, -1.0)?)?;
         let maps = if self.config.is_pooled(scale) { max_pool2d(&maps, 2, 2)? } else { maps };
         let mut features = maps.flatten_from(1)?;
-        for (index, layer) in linears.iter().enumerate() {
-            features = layer.forward(&if index > 0 { relu(&features)? } else { features })?;
+        for (index, [weight, bias]) in linears.iter().enumerate() {
+            let inputs = if index > 0 { relu(&features)? } else { features };
+            features = cpu::linear(&inputs, weight, bias, None)?;
         }
         Ok(features.squeeze(1)?)
     }

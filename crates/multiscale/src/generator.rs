@@ -1,7 +1,7 @@
 use candle_core::Tensor;
 use candle_nn::VarBuilder;
 use nextframe_kernels::{
-    Activation, Conv2d, Conv2dConfig, Interpolation, channels_first, channels_last, conv2d, tanh,
+    Activation, Conv2d, Conv2dConfig, Interpolation, conv2d, conv2d_chain, tanh,
 };
 
 use crate::pyramid::{levels, split_time, upsample};
@@ -85,11 +85,11 @@ impl Generator {
 
     fn draw(&self, context: &Tensor) -> Result<Vec<Tensor>> {
         let contexts = levels(context.flatten(1, 2)?.affine(2.0, -1.0)?, self.scales.len())?;
-        let mut predictions = vec![tanh(&run(&self.scales[0], &contexts[0])?)?];
+        let mut predictions = vec![tanh(&conv2d_chain(&self.scales[0], &contexts[0])?)?];
         for (network, context) in self.scales.iter().zip(&contexts).skip(1) {
             let estimate =
                 upsample(&predictions[predictions.len() - 1], context, Interpolation::Nearest)?;
-            let correction = run(network, &Tensor::cat(&[context, &estimate], 1)?)?;
+            let correction = conv2d_chain(network, &Tensor::cat(&[context, &estimate], 1)?)?;
             predictions.push(tanh(&(estimate + correction)?)?);
         }
         predictions.iter().map(|prediction| Ok(prediction.affine(0.5, 0.5)?)).collect()
@@ -131,10 +131,4 @@ impl Generator {
             _ => Ok(()),
         }
     }
-}
-
-/// Runs a stack of convolutions on `[batch, channel, height, width]` images.
-pub(crate) fn run(network: &[Conv2d], images: &Tensor) -> Result<Tensor> {
-    let layer = |maps: Tensor, layer: &Conv2d| layer.forward_channels_last(&maps);
-    channels_first(&network.iter().try_fold(channels_last(images)?, layer)?)
 }

@@ -3,10 +3,9 @@
 use std::iter::repeat;
 
 use candle_core::Tensor;
-use nextframe_kernels::{Conv2d, Interpolation, abs};
+use nextframe_kernels::{Conv2d, Interpolation, abs, conv2d_chain};
 
 use crate::Result;
-use crate::generator::run;
 use crate::pyramid::{levels, upsample};
 
 /// Changes between frames are small, so the networks read and write them this much larger.
@@ -40,7 +39,7 @@ pub(crate) fn correct(
             activity = upsample(&activity, guide, Interpolation::Bilinear)?;
         }
         let estimate = (guide + &correction)?.affine(2.0, -1.0)?;
-        let output = run(network, &Tensor::cat(&[&motions[scale], &estimate], 1)?)?;
+        let output = conv2d_chain(network, &Tensor::cat(&[&motions[scale], &estimate], 1)?)?;
         correction = (correction + output.broadcast_mul(&(&activity / GAIN)?)?)?;
         predictions.push((guide + &correction)?);
     }

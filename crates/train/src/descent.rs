@@ -112,6 +112,10 @@ impl<Config: Into<Rule>> Optimizer for Descent<Config> {
         Ok(())
     }
 
+    fn backward_step(&mut self, loss: &Tensor) -> Result<()> {
+        self.step(&nextframe_kernels::backward(loss)?)
+    }
+
     fn learning_rate(&self) -> f64 {
         self.rule.learning_rate
     }

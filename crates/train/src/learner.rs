@@ -57,7 +57,8 @@ impl Learner {
         figures.into_iter().zip(sums).for_each(|(figure, sum)| *figure = sum / count);
         outcome.check(progress)?;
 
-        let mut gradients = (objective.loss / count)?.backward()?;
+        let mut gradients = nextframe_kernels::backward(&(objective.loss / count)?)
+            .map_err(candle_core::Error::from)?;
         for (name, var) in &self.vars {
             let Some(gradient) = gradients.remove(var) else { continue };
             let gradient = ranks.sum(&gradient)?;

@@ -12,7 +12,7 @@ use crate::cpu::{self, Scratch};
 const TASK_WORK: usize = 1 << 20;
 
 /// Neighbouring output pixels that share one vector, where a pixel has too few channels to fill it.
-fn group(g: &Geometry) -> usize {
+pub(super) fn group(g: &Geometry) -> usize {
     (VECTOR / g.out_channels).clamp(1, g.output[1])
 }
 
@@ -64,27 +64,19 @@ impl Band {
     }
 }
 
-/// Writes row `y` of the padded, spaced-out `image`.
+/// Writes row `y` of the padded `image`.
 fn pad_row(g: &Geometry, image: &[f32], y: usize, row: &mut [f32]) {
-    let source = |axis: usize, at: usize| {
-        let at = at.checked_add_signed(-g.padding[axis])?;
-        (at.is_multiple_of(g.spacing) && at / g.spacing < g.input[axis]).then(|| at / g.spacing)
+    let Some(y) = y.checked_add_signed(-g.padding[0]).filter(|y| *y < g.input[0]) else {
+        return row.fill(0.0);
     };
-    let channels = g.in_channels;
-    row.fill(0.0);
-    let Some(y) = source(0, y) else { return };
-    let pixels = &image[y * g.input[1] * channels..][..g.input[1] * channels];
-    if let (1, Ok(left)) = (g.spacing, usize::try_from(g.padding[1])) {
-        let inside = row.get_mut(left * channels..).unwrap_or_default();
-        let len = inside.len().min(pixels.len());
-        inside[..len].copy_from_slice(&pixels[..len]);
-    } else {
-        for (x, pixel) in row.chunks_mut(channels).enumerate() {
-            if let Some(x) = source(1, x) {
-                pixel.copy_from_slice(&pixels[x * channels..][..channels]);
-            }
-        }
-    }
+    let (len, margin) = (g.input[1] * g.in_channels, g.padding[1].unsigned_abs() * g.in_channels);
+    let (zeros, cropped) = if g.padding[1] < 0 { (0, margin) } else { (margin, 0) };
+    let (before, rest) = row.split_at_mut(zeros.min(row.len()));
+    let pixels = &image[y * len..][cropped.min(len)..len];
+    let (inside, after) = rest.split_at_mut(pixels.len().min(rest.len()));
+    inside.copy_from_slice(&pixels[..inside.len()]);
+    before.fill(0.0);
+    after.fill(0.0);
 }
 
 /// The weights as `[kernel row, column of the group's span, input channel]` rows, each holding
@@ -117,10 +109,11 @@ pub(super) fn prepare(g: &Geometry, weights: &[f32]) -> Scratch {
     packed
 }
 
-pub(super) fn convolve(g: &Geometry, input: &[f32], filter: Filter) -> Vec<f32> {
+pub(super) fn convolve(g: &Geometry, input: &[f32], filter: Filter, output: &mut Vec<f32>) {
     let (group, columns) = (group(g), padded(g.out_channels));
     let groups = g.output[1].div_ceil(group);
-    let bias = filter.bias.repeat(group);
+    let mut bias = filter.bias.repeat(group);
+    bias.resize(columns, 0.0);
     let row_len = g.output[1] * g.out_channels;
     let fill = |start: usize, output: &mut [f32]| {
         let band =
@@ -131,7 +124,9 @@ pub(super) fn convolve(g: &Geometry, input: &[f32], filter: Filter) -> Vec<f32> 
                 starts.extend((0..groups).map(|x| row + x * group * g.stride * g.in_channels));
             }
         }
-        let mut sums = Scratch::zeroed(starts.len() * columns);
+        // Sums that are not padded to whole vectors are the output as it stands.
+        let len = starts.len() * columns;
+        let mut padded = (len > output.len()).then(|| Scratch::new(len));
         PatchSums {
             image: &band.values,
             starts: &starts,
@@ -144,18 +139,20 @@ pub(super) fn convolve(g: &Geometry, input: &[f32], filter: Filter) -> Vec<f32> 
             factors: filter.weights,
             factor_stride: staggered(columns),
             columns,
-            sums: &mut sums,
+            finish: Some((&bias, filter.floor)),
+            sums: padded.as_deref_mut().unwrap_or(output),
         }
         .dispatch();
+        let Some(sums) = padded else { return };
         for (output, sums) in output.chunks_mut(row_len).zip(sums.chunks(groups * columns)) {
-            for (output, sums) in output.chunks_mut(bias.len()).zip(sums.chunks(columns)) {
-                for ((output, sum), bias) in output.iter_mut().zip(sums).zip(&bias) {
-                    *output = if sum + bias < filter.floor { filter.floor } else { sum + bias };
-                }
+            for (output, sums) in
+                output.chunks_mut(group * g.out_channels).zip(sums.chunks(columns))
+            {
+                output.copy_from_slice(&sums[..output.len()]);
             }
         }
     };
-    cpu::fill_chunks(g.output_pixels() * g.out_channels, band_rows(g) * row_len, fill).0
+    cpu::append_chunks(output, g.output_pixels() * g.out_channels, band_rows(g) * row_len, fill);
 }
 
 /// The gradient of the weights, given the input and the gradient of the output.
@@ -190,6 +187,7 @@ pub(super) fn weight_gradient(g: &Geometry, input: &[f32], gradient: &[f32]) -> 
                     factors: &factors[done * width * stride..],
                     factor_stride: stride,
                     columns,
+                    finish: None,
                     sums: &mut sums,
                 }
                 .dispatch();

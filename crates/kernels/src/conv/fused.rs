@@ -2,27 +2,28 @@
 
 use candle_core::{Result, Tensor};
 
-use super::Activation;
 use super::geometry::Geometry;
-use super::slices::{Prepared, gradients};
+use super::slices::gradients;
+use super::{Activation, Conv2d};
 use crate::cpu;
 
 pub(super) fn convolve(
+    layer: &Conv2d,
     images: &Tensor,
-    weight: &Tensor,
     bias: &Tensor,
     geometry: Geometry,
-    activation: Activation,
 ) -> Result<Tensor> {
-    let values = {
-        let (images, weights, bias) = (cpu::read(images)?, cpu::read(weight)?, cpu::read(bias)?);
-        let floor = if activation == Activation::Relu { 0.0 } else { f32::NEG_INFINITY };
-        Prepared::new(geometry, &weights).run(&images, &bias, floor)
-    };
+    let (activation, mut values) = (layer.config.activation, Vec::new());
+    layer.prepared(geometry)?.append(
+        &geometry,
+        &cpu::read(images)?,
+        (&cpu::read(bias)?, activation.floor()),
+        &mut values,
+    );
     let shape = (geometry.batch, geometry.output[0], geometry.output[1], geometry.out_channels);
     cpu::attach_backward(
         "conv2d",
-        [images, weight, bias],
+        [images, &layer.weight, bias],
         values,
         shape,
         move |inputs, output, gradient| backward(&geometry, activation, inputs, output, gradient),
@@ -38,13 +39,17 @@ fn backward(
 ) -> Result<[Option<Tensor>; 3]> {
     let [wants_images, wants_weights, _] = inputs.map(Tensor::track_op);
     let (images, weights) = (&*cpu::read(inputs[0])?, &*cpu::read(inputs[1])?);
-    let (gradient, to_bias) = through_activation(
-        &cpu::read(gradient)?,
-        &cpu::read(output)?,
-        activation,
-        geometry.out_channels,
-    );
-
+    let (gradient, channels) = (cpu::read(gradient)?, geometry.out_channels);
+    let (gradient, to_bias) = match activation {
+        Activation::Identity => {
+            let to_bias = cpu::column_sums(&gradient, channels);
+            (gradient, to_bias)
+        }
+        Activation::Relu => {
+            let (passed, to_bias) = through_relu(&gradient, &cpu::read(output)?, channels);
+            (passed.into(), to_bias)
+        }
+    };
     let (to_images, to_weights) = gradients(
         geometry,
         &gradient,
@@ -56,12 +61,7 @@ fn backward(
 }
 
 /// The gradient before the activation, and its sum per channel, which is the bias's gradient.
-fn through_activation(
-    gradient: &[f32],
-    output: &[f32],
-    activation: Activation,
-    channels: usize,
-) -> (Vec<f32>, Vec<f32>) {
+fn through_relu(gradient: &[f32], output: &[f32], channels: usize) -> (Vec<f32>, Vec<f32>) {
     // Sixteen pixels are whole vectors, whatever the number of channels.
     let group = 16 * channels;
     let (passed, sums) =
@@ -76,11 +76,7 @@ fn through_activation(
                         for (((passed, sum), &slope), &value) in
                             passed.iter_mut().zip(&mut sums).zip(gradient).zip(output)
                         {
-                            *passed = if activation == Activation::Relu && value <= 0.0 {
-                                0.0
-                            } else {
-                                slope
-                            };
+                            *passed = if value <= 0.0 { 0.0 } else { slope };
                             *sum += *passed;
                         }
                     }
@@ -88,9 +84,5 @@ fn through_activation(
             );
             sums
         });
-    let mut to_bias = vec![0f64; channels];
-    for pixel in sums.iter().flat_map(|sums| sums.chunks(channels)) {
-        to_bias.iter_mut().zip(pixel).for_each(|(total, sum)| *total += f64::from(*sum));
-    }
-    (passed, to_bias.into_iter().map(|total| total as f32).collect())
+    (passed, cpu::column_sums(&sums.concat(), channels))
 }

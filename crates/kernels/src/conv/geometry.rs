@@ -25,15 +25,14 @@ pub(super) struct Geometry {
     /// Zeros before the input. A negative number crops it.
     pub padding: [isize; 2],
     pub stride: usize,
-    /// The distance between input pixels, with zeros between them.
-    pub spacing: usize,
     /// Whether the weights are read flipped, with their channel axes swapped.
     pub transposed: bool,
 }
 
 impl Geometry {
-    /// The convolution that takes this one's output gradient to its input gradient.
+    /// The convolution that takes this one's output gradient to its input gradient, without a stride.
     pub fn transpose(&self) -> Self {
+        assert_eq!(self.stride, 1);
         Self {
             batch: self.batch,
             in_channels: self.out_channels,
@@ -42,8 +41,7 @@ impl Geometry {
             output: self.input,
             kernel: self.kernel,
             padding: [0, 1].map(|axis| self.kernel[axis] as isize - 1 - self.padding[axis]),
-            stride: self.spacing,
-            spacing: self.stride,
+            stride: 1,
             transposed: !self.transposed,
         }
     }

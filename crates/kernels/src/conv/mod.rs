@@ -1,20 +1,27 @@
 //! Convolution with its bias and activation, and both gradients.
 
+mod chain;
 mod direct;
 mod fused;
 mod geometry;
 mod matmul;
 pub(crate) mod slices;
+mod strided;
 mod tile;
 mod transform;
 mod winograd;
 
+use std::sync::Arc;
+
 use candle_core::{Module, Tensor};
 use candle_nn::{Init, VarBuilder};
 
+use crate::cpu::Kept;
 use crate::error::image_dims;
 use crate::{Error, Result, channels_first, channels_last, cpu, relu};
+pub use chain::conv2d_chain;
 use geometry::Geometry;
+use slices::Prepared;
 
 /// What a convolution does to each output after adding the bias.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,6 +31,13 @@ pub enum Activation {
     Identity,
     /// `max(x, 0)`, with slope 0 at zero.
     Relu,
+}
+
+impl Activation {
+    /// The least value that it lets through.
+    fn floor(self) -> f32 {
+        if self == Self::Relu { 0.0 } else { f32::NEG_INFINITY }
+    }
 }
 
 /// A convolution's settings.
@@ -60,6 +74,7 @@ pub struct Conv2d {
     weight: Tensor,
     bias: Option<Tensor>,
     config: Conv2dConfig,
+    kept: Kept<Prepared>,
 }
 
 /// A square convolution whose `weight` and `bias` come from `vb`, initialised as PyTorch's are.
@@ -79,43 +94,46 @@ pub fn conv2d(
     let bound = 1.0 / (kernel as f64 * (in_channels as f64).sqrt());
     let init = Init::Uniform { lo: -bound, up: bound };
     let weight = vb.get_with_hints((out_channels, in_channels, kernel, kernel), "weight", init)?;
-    Ok(Conv2d::new(weight, Some(vb.get_with_hints(out_channels, "bias", init)?), config))
+    let bias = Some(vb.get_with_hints(out_channels, "bias", init)?);
+    Ok(Conv2d { weight, bias, config, kept: Kept::new(&vb) })
 }
 
 impl Conv2d {
     /// A layer with the given parameters. Their shapes are checked when it runs.
     pub fn new(weight: Tensor, bias: Option<Tensor>, config: Conv2dConfig) -> Self {
-        Self { weight, bias, config }
+        Self { weight, bias, config, kept: Kept::default() }
     }
 
     /// Convolves `[batch, height, width, channel]` images, and returns the same layout.
     ///
     /// This is the kernel's own layout. [`Module::forward`] converts to it and back, so a stack of
-    /// layers is faster with one [`channels_last`] before it and one [`channels_first`] after.
+    /// layers is faster as a [`conv2d_chain`].
     pub fn forward_channels_last(&self, images: &Tensor) -> Result<Tensor> {
-        let geometry = self.geometry(images)?;
-        let bias = match &self.bias {
-            Some(bias) if bias.dims() == [geometry.out_channels] => bias.clone(),
-            Some(bias) => {
-                return Err(Error::shape(
-                    "conv2d",
-                    format!("a bias of [{}]", geometry.out_channels),
-                    bias,
-                ));
-            }
-            None => {
-                Tensor::zeros(geometry.out_channels, self.weight.dtype(), self.weight.device())?
-            }
-        };
+        let (geometry, bias) = (self.geometry(image_dims("conv2d", images)?)?, self.bias()?);
         if cpu::is_fused([images, &self.weight, &bias]) {
-            Ok(fused::convolve(images, &self.weight, &bias, geometry, self.config.activation)?)
+            Ok(fused::convolve(self, images, &bias, geometry)?)
         } else {
             self.plain(images, &bias)
         }
     }
 
-    fn geometry(&self, images: &Tensor) -> Result<Geometry> {
-        let [batch, height, width, in_channels] = image_dims("conv2d", images)?;
+    fn bias(&self) -> Result<Tensor> {
+        let outputs = self.weight.dim(0)?;
+        match &self.bias {
+            Some(bias) if bias.dims() == [outputs] => Ok(bias.clone()),
+            Some(bias) => Err(Error::shape("conv2d", format!("a bias of [{outputs}]"), bias)),
+            None => Ok(Tensor::zeros(outputs, self.weight.dtype(), self.weight.device())?),
+        }
+    }
+
+    fn prepared(&self, geometry: Geometry) -> candle_core::Result<Arc<Prepared>> {
+        let weights = cpu::read(&self.weight)?;
+        Ok(self.kept.get(|kept| kept.suits(&geometry), || Prepared::new(geometry, &weights)))
+    }
+
+    fn geometry(&self, dims: [usize; 4]) -> Result<Geometry> {
+        let [batch, height, width, in_channels] = dims;
+        let refuse = |expected| Error::Shape { op: "conv2d", expected, got: dims.into() };
         let [out_channels, weight_channels, kernel_height, kernel_width] =
             image_dims("conv2d weight", &self.weight)?;
         let Conv2dConfig { padding, stride, .. } = self.config;
@@ -128,7 +146,7 @@ impl Conv2d {
         if in_channels != weight_channels {
             let expected =
                 format!("[batch, height, width, channel] with {weight_channels} channels");
-            return Err(Error::shape("conv2d", expected, images));
+            return Err(refuse(expected));
         }
         let windows = |size: usize, kernel: usize| {
             Some((size + 2 * padding).checked_sub(kernel)? / stride + 1)
@@ -139,7 +157,7 @@ impl Conv2d {
             let expected = format!(
                 "images that hold a {kernel_height}x{kernel_width} kernel when padded by {padding}"
             );
-            return Err(Error::shape("conv2d", expected, images));
+            return Err(refuse(expected));
         };
         Ok(Geometry {
             batch,
@@ -150,7 +168,6 @@ impl Conv2d {
             kernel: [kernel_height, kernel_width],
             padding: [padding as isize; 2],
             stride,
-            spacing: 1,
             transposed: false,
         })
     }

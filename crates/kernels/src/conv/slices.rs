@@ -1,7 +1,7 @@
 //! Convolution on slices: which algorithm runs, in each direction.
 
 use super::geometry::{Filter, Geometry, padded};
-use super::{direct, winograd};
+use super::{direct, strided, winograd};
 use crate::cpu::Scratch;
 
 /// A convolution whose weights are laid out for its algorithm, to run on many batches of one shape.
@@ -21,15 +21,37 @@ impl Prepared {
 
     /// Convolves a batch of channels-last images, with no bias.
     pub fn apply(&self, images: &[f32]) -> Vec<f32> {
-        self.run(images, &vec![0.0; self.geometry.out_channels], f32::NEG_INFINITY)
+        let (no_bias, mut output) = (vec![0.0; self.geometry.out_channels], Vec::new());
+        self.append(&self.geometry, images, (&no_bias, f32::NEG_INFINITY), &mut output);
+        output
     }
 
-    pub(super) fn run(&self, images: &[f32], bias: &[f32], floor: f32) -> Vec<f32> {
-        let (geometry, filter) = (&self.geometry, Filter { weights: &self.weights, bias, floor });
+    /// Whether these weights are laid out as they would be for another size of image.
+    pub(super) fn suits(&self, geometry: &Geometry) -> bool {
+        match (&self.winograd, faster_winograd(geometry)) {
+            (None, None) => direct::group(geometry) == direct::group(&self.geometry),
+            (ours, theirs) => ours.is_some() == theirs.is_some(),
+        }
+    }
+
+    /// The rows of output that are computed together.
+    pub(super) fn tile_rows(&self) -> usize {
+        self.winograd.as_ref().map_or(1, |winograd| winograd.tile)
+    }
+
+    /// `geometry` is one that this [`suits`](Self::suits), or some of its rows.
+    pub(super) fn append(
+        &self,
+        geometry: &Geometry,
+        images: &[f32],
+        (bias, floor): (&[f32], f32),
+        output: &mut Vec<f32>,
+    ) {
+        let filter = Filter { weights: &self.weights, bias, floor };
         assert_eq!(images.len(), geometry.batch * geometry.image_len());
         match &self.winograd {
-            Some(winograd) => (winograd.run)(geometry, images, Some(filter), None).output,
-            None => direct::convolve(geometry, images, filter),
+            Some(winograd) => drop((winograd.run)(geometry, images, Some(filter), None, output)),
+            None => direct::convolve(geometry, images, filter, output),
         }
     }
 }
@@ -54,7 +76,6 @@ impl SameConvolution {
             kernel: [kernel; 2],
             padding: [kernel as isize / 2; 2],
             stride: 1,
-            spacing: 1,
             transposed: false,
         })
     }
@@ -89,13 +110,19 @@ pub(super) fn gradients(
     weights: Option<&[f32]>,
     images: Option<&[f32]>,
 ) -> (Vec<f32>, Vec<f32>) {
+    if geometry.stride > 1 {
+        let to_images = weights.map(|weights| strided::input_gradient(geometry, gradient, weights));
+        let to_weights = images.map(|images| direct::weight_gradient(geometry, images, gradient));
+        return (to_images.unwrap_or_default(), to_weights.unwrap_or_default());
+    }
     let back = geometry.transpose();
     let prepared = weights.map(|weights| Prepared::new(back, weights));
     if let Some(winograd) = faster_winograd(&back) {
         let (bias, floor) = (&vec![0.0; back.out_channels], f32::NEG_INFINITY);
         let filter = prepared.as_ref().map(|p| Filter { weights: &p.weights, bias, floor });
-        let results = (winograd.run)(&back, gradient, filter, images);
-        return (results.output, results.weight_gradient);
+        let mut to_images = Vec::new();
+        let to_weights = (winograd.run)(&back, gradient, filter, images, &mut to_images);
+        return (to_images, to_weights);
     }
     // Either direction gives the weight gradient; take the one that fills its vectors better.
     let work = |g: &Geometry| g.output_pixels() * g.in_channels * padded(g.out_channels);

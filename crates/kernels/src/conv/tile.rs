@@ -24,6 +24,8 @@ pub(super) struct PatchSums<'a> {
     pub factor_stride: usize,
     /// A multiple of [`VECTOR`].
     pub columns: usize,
+    /// With a bias for each column and a floor, `sums` is overwritten by `max(Σ + bias, floor)`.
+    pub finish: Option<(&'a [f32], f32)>,
     pub sums: &'a mut [f32],
 }
 
@@ -38,6 +40,7 @@ impl SimdOp for PatchSums<'_> {
         assert!(last_start + (runs - 1) * run_stride + (run_len - 1) * step < self.image.len());
         assert!((runs * run_len - 1) * self.factor_stride + self.columns <= self.factors.len());
         assert!(self.starts.len() * self.columns <= self.sums.len());
+        assert!(self.finish.is_none_or(|(bias, _)| self.columns <= bias.len()));
 
         let lanes = isa.f32().len();
         let mut column = 0;
@@ -101,7 +104,16 @@ impl PatchSums<'_> {
                     if patch < starts.len() {
                         for (vector, total) in totals.iter().enumerate() {
                             let sum = sums.add(patch * self.columns + vector * lanes);
-                            ops.store_ptr(ops.add(ops.load_ptr(sum), *total), sum);
+                            let value = match self.finish {
+                                None => ops.add(ops.load_ptr(sum), *total),
+                                Some((bias, floor)) => {
+                                    let bias =
+                                        ops.load_ptr(bias.as_ptr().add(column + vector * lanes));
+                                    let (value, floor) = (ops.add(bias, *total), ops.splat(floor));
+                                    ops.select(floor, value, ops.lt(value, floor))
+                                }
+                            };
+                            ops.store_ptr(value, sum);
                         }
                     }
                 }

@@ -1,4 +1,4 @@
-//! Winograd convolution: F(4x4, 3x3), F(4x4, 5x5) and F(2x2, 7x7).
+//! Winograd convolution: square kernels from 2x2 to 7x7.
 //!
 //! Tiles are transformed to points, where the convolution is one matrix product per point. The
 //! backward pass is the transposed convolution of the output's gradient; the same transformed
@@ -24,30 +24,29 @@ const FEWEST_TILES: usize = 24;
 const TILE_COST: usize = 14;
 const WEIGHT_COST: usize = 24;
 
-/// What one pass computed. A part that was not asked for is empty.
-pub(super) struct Results {
-    pub output: Vec<f32>,
-    pub weight_gradient: Vec<f32>,
-}
-
-/// Convolves the input with the filter, if there is one. Given the gradient of that output, it also
-/// finds the weight gradient, for a transposed geometry only.
-type Run = fn(&Geometry, &[f32], Option<Filter>, Option<&[f32]>) -> Results;
+/// Appends the convolution of the input with the filter, if there is one. Given the gradient of that
+/// output, it returns the weight gradient, for a transposed geometry only.
+type Run = fn(&Geometry, &[f32], Option<Filter>, Option<&[f32]>, &mut Vec<f32>) -> Vec<f32>;
 
 pub(super) struct Algorithm {
     /// Transforms the weights, for [`Filter::weights`].
     pub prepare: fn(&Geometry, &[f32]) -> Scratch,
     pub run: Run,
+    /// The side of a tile of the output.
+    pub tile: usize,
     /// The work, in multiply-adds.
     pub cost: usize,
 }
 
 /// The algorithm for this geometry, if there is one.
 pub(super) fn algorithm(g: &Geometry) -> Option<Algorithm> {
-    match (g.kernel, g.stride, g.spacing) {
-        ([3, 3], 1, 1) => Some(Winograd::<6, 4, 3>::algorithm(g)),
-        ([5, 5], 1, 1) => Some(Winograd::<8, 4, 5>::algorithm(g)),
-        ([7, 7], 1, 1) => Some(Winograd::<8, 2, 7>::algorithm(g)),
+    match (g.kernel, g.stride) {
+        ([2, 2], 1) => Some(Winograd::<6, 5, 2>::algorithm(g)),
+        ([3, 3], 1) => Some(Winograd::<6, 4, 3>::algorithm(g)),
+        ([4, 4], 1) => Some(Winograd::<8, 5, 4>::algorithm(g)),
+        ([5, 5], 1) => Some(Winograd::<8, 4, 5>::algorithm(g)),
+        ([6, 6], 1) => Some(Winograd::<8, 3, 6>::algorithm(g)),
+        ([7, 7], 1) => Some(Winograd::<8, 2, 7>::algorithm(g)),
         _ => None,
     }
 }
@@ -103,7 +102,8 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
         let products = tiles * g.in_channels * padded(g.out_channels).max(32) * 5 / 4;
         Algorithm {
             prepare: |g, weights| Self::transform_weights(g, weights).values,
-            run: |g, input, filter, gradient| Self::run(g, input, filter, gradient),
+            run: |g, input, filter, gradient, output| Self::run(g, input, filter, gradient, output),
+            tile: M,
             cost: P * P * (products + transforms),
         }
     }
@@ -117,9 +117,10 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
         input: &[f32],
         filter: Option<Filter>,
         gradient: Option<&[f32]>,
-    ) -> Results {
+        output: &mut Vec<f32>,
+    ) -> Vec<f32> {
         let output_len = filter.map_or(0, |_| g.output_pixels() * g.out_channels);
-        let mut output = Vec::with_capacity(output_len);
+        output.reserve_exact(output_len);
         let together = P * P * g.in_channels * padded(g.out_channels) > SMALL_WEIGHTS;
         let pass = Winograd::<P, M, K> {
             g,
@@ -138,11 +139,8 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
         let share = if together { tiles } else { tiles.div_ceil(cpu::threads()).max(FEWEST_TILES) };
         let sums = cpu::map(cpu::ranges(tiles, share), |tiles| pass.run_share(tiles));
         // SAFETY: with a filter, every tile has been written, and the tiles cover the output.
-        unsafe { output.set_len(output_len) };
-        Results {
-            output,
-            weight_gradient: gradient.map_or_else(Vec::new, |_| Self::weight_gradient(g, &sums)),
-        }
+        unsafe { output.set_len(output.len() + output_len) };
+        gradient.map_or_else(Vec::new, |_| Self::weight_gradient(g, &sums))
     }
 
     /// Where a tile is read from the input, and where it lies in the output.

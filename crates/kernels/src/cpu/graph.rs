@@ -68,7 +68,11 @@ where
     ) -> Result<(Option<Tensor>, Option<Tensor>, Option<Tensor>)> {
         let inputs = std::array::from_fn(|index| [first, second, third][index]);
         let mut gradients = (self.backward)(inputs, output, gradient)?.into_iter();
-        Ok((gradients.next().flatten(), gradients.next().flatten(), gradients.next().flatten()))
+        let mut next = |input| match gradients.next().flatten() {
+            Some(gradient) => crate::backward::divert(output, input, gradient),
+            None => Ok(None),
+        };
+        Ok((next(first)?, next(second)?, next(third)?))
     }
 }
 

@@ -46,12 +46,14 @@ impl<'a> Matrix<'a> {
 
 /// The sum of `rows`, which are `width` long.
 pub fn column_sums(rows: &[f32], width: usize) -> Vec<f32> {
+    // Narrow rows are summed sixteen at a time, as whole vectors.
+    let group = if width < 16 && rows.len() > 16 * width { 16 * width } else { width };
     let sum = |rows: &[f32]| {
-        let mut sums = vec![0.0; width];
+        let mut sums = vec![0.0; group];
         super::vectorized(
             #[inline(always)]
             || {
-                for row in rows.chunks(width) {
+                for row in rows.chunks(group) {
                     sums.iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
                 }
             },
@@ -59,8 +61,8 @@ pub fn column_sums(rows: &[f32], width: usize) -> Vec<f32> {
         sums
     };
     // Sums of sums stay accurate over any number of rows.
-    match rows.chunks(super::chunk_len(32 * width)) {
-        tasks if tasks.len() < 2 => sum(rows),
+    match rows.chunks(super::chunk_len(32 * group)) {
+        tasks if tasks.len() < 2 && group == width => sum(rows),
         tasks => column_sums(&super::map(tasks, sum).concat(), width),
     }
 }

@@ -9,13 +9,18 @@ mod scratch;
 mod simd;
 mod ssim;
 mod tasks;
+pub(crate) mod transpose;
 
 #[cfg(feature = "conv")]
 pub use crate::conv::slices::{Prepared, SameConvolution};
+pub use crate::frozen::Kept;
+#[cfg(feature = "conv")]
+pub use crate::product::{Packed, linear::linear, weight_gradient};
 pub use floats::{Floats, is_fused, read, read_rows, tensor, write};
 pub use graph::{attach_backward, gradient_of};
 pub use matrix::{Matrix, column_sums};
 pub use scratch::Scratch;
 pub use simd::{Chunk, Row, Sum, sum_inside, vectorized};
 pub use ssim::{SsimBand, SsimWindow};
+pub(crate) use tasks::append_chunks;
 pub use tasks::{TASK_LEN, chunk_len, fill_chunks, map, ranges, threads};

@@ -9,20 +9,25 @@ const CACHE_LINE_BYTES: usize = 64;
 
 /// Floats with arbitrary contents, aligned to a cache line, that return to a pool when dropped.
 ///
-/// The pool never holds more buffers than were once in use together.
+/// Of each size, within a factor of two, the pool holds no more than were once in use together.
 pub struct Scratch {
     buffer: Vec<f32>,
     range: Range<usize>,
 }
 
 impl Scratch {
-    /// Takes the smallest idle buffer that holds `len` floats, or replaces the largest.
+    /// Takes the smallest idle buffer that holds `len` floats, unless it is far too large. If none
+    /// holds them, it replaces the largest.
     pub fn new(len: usize) -> Self {
         let needed = len + CACHE_LINE_BYTES / size_of::<f32>();
         let idle = {
             let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
             let fitting = pool.partition_point(|buffer| buffer.len() < needed);
-            if fitting < pool.len() { Some(pool.remove(fitting)) } else { pool.pop() }
+            match pool.get(fitting) {
+                Some(idle) if idle.len() > 2 * needed => None,
+                Some(_) => Some(pool.remove(fitting)),
+                None => pool.pop(),
+            }
         };
         let buffer = idle.filter(|idle| idle.len() >= needed).unwrap_or_else(|| vec![0.0; needed]);
         let start = buffer.as_ptr().addr().wrapping_neg() % CACHE_LINE_BYTES / size_of::<f32>();

@@ -86,6 +86,18 @@ pub fn fill_chunks<T: Send>(
     fill: impl Fn(usize, &mut [f32]) -> T + Sync,
 ) -> (Vec<f32>, Vec<T>) {
     let mut values = Vec::with_capacity(len);
+    let results = append_chunks(&mut values, len, chunk_len, fill);
+    (values, results)
+}
+
+/// The same at the end of `values`. Offsets count from there.
+pub(crate) fn append_chunks<T: Send>(
+    values: &mut Vec<f32>,
+    len: usize,
+    chunk_len: usize,
+    fill: impl Fn(usize, &mut [f32]) -> T + Sync,
+) -> Vec<T> {
+    values.reserve_exact(len);
     let results = map(
         values.spare_capacity_mut()[..len].chunks_mut(chunk_len).enumerate(),
         |(index, chunk)| {
@@ -94,9 +106,9 @@ pub fn fill_chunks<T: Send>(
             fill(index * chunk_len, unsafe { chunk.assume_init_mut() })
         },
     );
-    // SAFETY: the chunks cover the first `len` elements, and each was initialised.
-    unsafe { values.set_len(len) };
-    (values, results)
+    // SAFETY: the chunks cover the next `len` elements, and each was initialised.
+    unsafe { values.set_len(values.len() + len) };
+    results
 }
 
 #[cfg(test)]

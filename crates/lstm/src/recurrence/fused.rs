@@ -55,7 +55,7 @@ fn forward(
         (recurrent.forward_map(&sizes.state)?, TASK_CELLS.next_multiple_of(units));
     let mut saved = Saved { sizes, gates: Vec::new(), cells: Vec::new() };
     let mut remaining = 0..steps;
-    if let Map::Dense { weights, .. } = &map
+    if let Map::Dense(weights) = &map
         && !is_tracked
         && sweep::suits(&saved.sizes.state, steps)
     {

@@ -25,7 +25,8 @@ pub(super) fn run(sizes: Sizes, drive: &Tensor, weight: &Tensor, start: &Tensor)
 }
 
 fn step([drive, weight, peepholes]: [&Tensor; 3], [hidden, before]: &Pair) -> Result<Pair> {
-    let sums = Connection::of(weight.clone()).forward(hidden, None)?.broadcast_add(drive)?;
+    let no_bias = Tensor::zeros(weight.dim(0)?, weight.dtype(), weight.device())?;
+    let sums = Connection::of(weight.clone()).forward(hidden, &no_bias)?.broadcast_add(drive)?;
     let sums = sums.chunk(4, D::Minus1)?;
     let gate = |sum: &Tensor, peephole: usize, cell: &Tensor| {
         crate::frames::sigmoid(&(sum + cell.broadcast_mul(&peepholes.get(peephole)?)?)?)

@@ -6,11 +6,10 @@
 
 use std::ops::Range;
 
-use nextframe_kernels::cpu;
+use nextframe_kernels::cpu::{self, Packed};
 use rten_simd::SimdOp;
 
 use super::gates::Forward;
-use crate::product::{COLUMN_GROUP, Packed};
 
 const BLOCKS: usize = 16;
 /// With fewer units, the weights stay in the cache anyway.
@@ -18,7 +17,7 @@ const LEAST_UNITS: usize = 1024;
 
 /// Whether a dense layer with this shape of state can run here, and gains by it.
 pub(super) fn suits(state: &[usize], steps: usize) -> bool {
-    matches!(*state, [1, units] if units >= LEAST_UNITS && units % COLUMN_GROUP == 0 && steps > 1)
+    matches!(*state, [1, units] if units >= LEAST_UNITS && units % Packed::COLUMN_GROUP == 0 && steps > 1)
 }
 
 /// `hidden` holds the first state, and gets each step's after it. `cells` becomes the last.
@@ -31,7 +30,7 @@ pub(super) fn run(
 ) {
     let units = cells.len();
     let mut blocks: Vec<_> =
-        cpu::ranges(units, (units / BLOCKS).next_multiple_of(COLUMN_GROUP)).collect();
+        cpu::ranges(units, (units / BLOCKS).next_multiple_of(Packed::COLUMN_GROUP)).collect();
     let parts = |block: &Range<usize>, count: usize| -> Vec<_> {
         (0..count).map(|part| part * units + block.start..part * units + block.end).collect()
     };

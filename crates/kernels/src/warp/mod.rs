@@ -1,7 +1,11 @@
+mod row;
+
 use candle_core::{DType, Tensor};
+use rten_simd::SimdOp;
 
 use crate::error::image_dims;
 use crate::{Error, Result, cpu};
+use row::WarpedRow;
 
 /// Keys' cubic with a = -0.75, as in OpenCV and PyTorch: `CUBIC[power][tap]` weighs the pixel
 /// `tap - 1` places on, as a polynomial in the position's fractional part.
@@ -133,10 +137,10 @@ impl Frame {
             let mut planes: Vec<_> =
                 planes.chunks_mut(self.area()).map(|plane| plane.chunks_mut(self.width)).collect();
             for rows in cpu::ranges(self.height, step) {
-                let lines = rows
-                    .clone()
-                    .flat_map(|_| planes.iter_mut().filter_map(Iterator::next).collect::<Vec<_>>());
-                tasks.push((image, rows, lines.collect::<Vec<_>>()));
+                let mut lines = Vec::new();
+                rows.clone()
+                    .for_each(|_| lines.extend(planes.iter_mut().filter_map(Iterator::next)));
+                tasks.push((image, rows, lines));
             }
         }
         cpu::map(tasks, |(image, rows, mut lines)| {
@@ -148,19 +152,10 @@ impl Frame {
     fn forward(self, pixels: &[f32], flow: &[f32]) -> Vec<f32> {
         let len = self.channels * self.area();
         self.fill_rows(pixels.len() / len, self.channels, |image, y, rows| {
-            cpu::vectorized(
-                #[inline(always)]
-                || {
-                    for x in 0..self.width {
-                        let (across, down) = self.taps(flow, image, y, x);
-                        let (x_weights, y_weights) = (across.weights(), down.weights());
-                        for (channel, row) in rows.iter_mut().enumerate() {
-                            let plane = &pixels[image * len + channel * self.area()..];
-                            row[x] = dot(self.columns(plane, across, down, y_weights), x_weights);
-                        }
-                    }
-                },
-            );
+            let shifts =
+                [0, 1].map(|axis| &flow[(2 * image + axis) * self.area() + y * self.width..]);
+            WarpedRow { frame: self, planes: &pixels[image * len..][..len], shifts, y, rows }
+                .dispatch();
         })
     }
 

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use nextframe_kernels::cpu::{self, Matrix};
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
 use super::panels::Panels;
 use super::{GROUP, PANEL};
+use crate::cpu::{self, Matrix};
 
 /// This kernel wins where at most one value in this many is not zero.
 const SPARSITY: usize = 6;
@@ -86,7 +86,7 @@ impl SparseBlock<'_> {
         for first in panels.clone().step_by(GROUP) {
             let group: [_; GROUP] = std::array::from_fn(|index| right.panel(first + index));
             let mut unread: Vec<_> = left.iter().map(Vec::as_slice).collect();
-            for part in cpu::ranges(right.depth(), step) {
+            for part in cpu::ranges(right.depth, step) {
                 for (unread, sums) in unread.iter_mut().zip(sums.chunks_mut(width)) {
                     let mut totals = [[ops.zero(); VECTORS]; GROUP];
                     while let [(k, value), rest @ ..] = unread
