@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Parser, ValueEnum};
 use ndarray::{Array2, Axis};
 use nextframe::data::{Clip, Depth, Frame, ReadOptions};
-use nextframe::metrics::{Metrics, Preset, Scores, Tally};
+use nextframe::metrics::{Frames, Metrics, Preset, Scores, Tally};
 use nextframe_examples::{ReadFlags, json_score, text_score};
 use serde_json::json;
 
@@ -100,17 +100,22 @@ fn compare(
             selected = Some(brightness(&frame).mapv(|value| value > mask.threshold));
         }
         // Integers are scored as whole numbers, whose differences are exact.
-        white = if a.depth().max(b.depth()) == Depth::F32 { 1.0 } else { f32::from(u16::MAX) };
-        let [a, b] = [a, b].map(|frame| match white {
-            1.0 => frame.to_planes(),
-            _ => frame.to_planes().mapv_into(|value| f32::from((value * white + 0.5) as u16)),
+        let depth = a.depth().max(b.depth());
+        white = match depth {
+            Depth::U8 => u8::MAX.into(),
+            Depth::U16 => u16::MAX.into(),
+            Depth::F32 => 1.0,
+        };
+        let [a, b] = [a, b].map(|frame| match frame.depth() == depth {
+            true => frame,
+            false => Frame::from_planes(frame.to_planes().view(), depth),
         });
         // Grey is compared with colour as the same grey in each channel.
         let shape = a.dim().max(b.dim());
-        let (Some(a), Some(b)) = (a.broadcast(shape), b.broadcast(shape)) else {
-            bail!("the channels differ: {first} has {}, and {second} has {}", a.dim().0, b.dim().0);
+        let (Some(a), Some(b)) = (planes(&a, shape), planes(&b, shape)) else {
+            bail!("the channels differ: {first} has {}, and {second} has {}", a.dim().2, b.dim().2);
         };
-        let metrics = Metrics::new(white.into())?.preset(preset);
+        let metrics = Metrics::new(white)?.preset(preset);
         let tallies = match &selected {
             Some(selected) => metrics.mask(selected).tally(a, b),
             None => metrics.tally(a, b),
@@ -123,7 +128,17 @@ fn compare(
             "--mask {clip} has {frames} frames; it needs 1, or the clips' {count}"
         );
     }
-    Ok((count, in_unit_range(total.scores(), white.into())))
+    Ok((count, in_unit_range(total.scores(), white)))
+}
+
+/// The frame's own pixels as `[channel, height, width]`, if they can be repeated to fill `shape`.
+fn planes(frame: &Frame, shape: (usize, usize, usize)) -> Option<Frames<'_>> {
+    const AXES: [usize; 3] = [2, 0, 1];
+    Some(match frame {
+        Frame::U8(pixels) => pixels.broadcast(shape)?.permuted_axes(AXES).into(),
+        Frame::U16(pixels) => pixels.broadcast(shape)?.permuted_axes(AXES).into(),
+        Frame::F32(pixels) => pixels.broadcast(shape)?.permuted_axes(AXES).into(),
+    })
 }
 
 fn in_unit_range(mut scores: Scores, white: f64) -> Scores {

@@ -21,6 +21,8 @@ class Flow:
 
     def __init__(self, height: int, width: int) -> None:
         self.search = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
+        # We search small frames at full size, so it does too.
+        self.search.setFinestScale(int(min(height, width) >= 96))
         self.grid = np.indices((height, width), np.float32)[::-1].transpose(1, 2, 0).copy()
 
     def backwards(self, previous: Image, last: Image) -> Image:

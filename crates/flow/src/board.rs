@@ -8,24 +8,22 @@ use nextframe_kernels::cpu;
 use crate::plane::Plane;
 
 /// The fewest cells that repay a task.
-const TASK_CELLS: usize = 1 << 12;
+const TASK_CELLS: usize = 1 << 10;
 
 /// One colour's values, then the other's.
 pub(crate) type Board = [Vec<f32>; 2];
 
-#[inline(always)]
 pub(crate) fn split(plane: &Plane) -> Board {
     let (pairs, rest) = plane.values.as_chunks::<2>();
-    let mut board = [vec![0.0; pairs.len() + 1], vec![0.0; pairs.len() + 1]];
-    let [even, odd] = &mut board;
-    for ((even, odd), pair) in even.iter_mut().zip(odd).zip(pairs) {
-        [*even, *odd] = *pair;
-    }
-    even[pairs.len()..][..rest.len()].copy_from_slice(rest);
-    board
+    let colour = |colour: usize| {
+        let mut values = Vec::with_capacity(pairs.len() + 1);
+        values.extend(pairs.iter().map(|pair| pair[colour]));
+        values.push(rest.get(colour).copied().unwrap_or(0.0));
+        values
+    };
+    [colour(0), colour(1)]
 }
 
-#[inline(always)]
 pub(crate) fn join([even, odd]: &Board, plane: &mut Plane) {
     for ((even, odd), pair) in even.iter().zip(odd).zip(plane.values.as_chunks_mut().0) {
         *pair = [*even, *odd];

@@ -2,6 +2,7 @@
 
 use nextframe_kernels::cpu;
 
+use crate::board::{Board, split};
 use crate::plane::Plane;
 
 /// Keeps the normalisation by a slope's size finite on flat regions.
@@ -11,25 +12,26 @@ const TASK_PIXELS: usize = 1 << 11;
 
 /// Brightness, x-slope and y-slope constancy, made linear about `flow`. Each is `a·u + b·v + c = 0`
 /// at each pixel, for its flow `(u, v)`, scaled so that `a² + b² ≈ 1`.
-pub(crate) fn constraints(images: &[Plane; 2], flow: &[Plane; 2]) -> [[Plane; 3]; 3] {
+pub(crate) fn constraints(images: &[Plane; 2], flow: &[Plane; 2]) -> Vec<[Board; 3]> {
     let [mean, change] = mean_and_change(images, flow);
-    cpu::vectorized(
-        #[inline(always)]
-        || {
-            let (along, down) = (mean.slope(0, 0.0), mean.slope(1, 0.0));
-            let of_along = [along.slope(0, 0.0), along.slope(1, 0.0), change.slope(0, 0.0)];
-            let of_down = [of_along[1].clone(), down.slope(1, 0.0), change.slope(1, 0.0)];
-            let mut constraints = [[along, down, change], of_along, of_down];
-            for [a, b, c] in &mut constraints {
+    cpu::map([None, Some(0), Some(1)], |axis| {
+        cpu::vectorized(
+            #[inline(always)]
+            || {
+                let (image, mut c) = match axis {
+                    Some(axis) => (&mean.slope(axis, 0.0), change.slope(axis, 0.0)),
+                    None => (&mean, change.clone()),
+                };
+                let (mut a, mut b) = (image.slope(0, 0.0), image.slope(1, 0.0));
                 let terms = a.values.iter_mut().zip(&mut b.values).zip(&mut c.values);
                 for (((a, b), c), (u, v)) in terms.zip(flow[0].values.iter().zip(&flow[1].values)) {
                     let scale = (*a * *a + *b * *b + FLAT_SQUARED).sqrt().recip();
                     (*a, *b, *c) = (*a * scale, *b * scale, (*c - *a * u - *b * v) * scale);
                 }
-            }
-            constraints
-        },
-    )
+                [a, b, c].map(|term| split(&term))
+            },
+        )
+    })
 }
 
 /// Of the first image and the second, read along the flow.

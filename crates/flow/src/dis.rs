@@ -58,7 +58,7 @@ pub(crate) fn flow(frames: [&[f32]; 2], height: usize, width: usize) -> Result<T
 fn grey(frames: [&[f32]; 2], height: usize, width: usize) -> Result<Tensor> {
     let area = height * width;
     let channels = frames[0].len() / area;
-    let (values, finite) = cpu::fill_chunks(2 * area, area, |start, grey| {
+    let (values, finite) = cpu::fill_chunks(2 * area, area, |start, grey: &mut [f32]| {
         cpu::vectorized(
             #[inline(always)]
             || {

@@ -31,7 +31,7 @@ mod search;
 
 use candle_core::Tensor;
 pub use nextframe_kernels::{Error, Result};
-use nextframe_kernels::{cpu, warp};
+use nextframe_kernels::{clamp_to_unit, cpu, warp};
 use rayon::prelude::*;
 
 /// A pixel moves if its flow is longer than this many pixels.
@@ -71,7 +71,7 @@ pub fn dense_flow(from: &Tensor, to: &Tensor) -> Result<Tensor> {
 /// This is the paper's optical flow baseline. The result is clamped to `[0, 1]`.
 pub fn extrapolate(previous: &Tensor, last: &Tensor) -> Result<Tensor> {
     let backwards = dense_flow(last, previous)?.to_dtype(last.dtype())?;
-    Ok(warp(last, &backwards)?.clamp(0.0, 1.0)?)
+    clamp_to_unit(&warp(last, &backwards)?)
 }
 
 /// Which pixels of `last` moved more than half a pixel since `previous`: `[batch, 1, height, width]`

@@ -1,6 +1,6 @@
 //! One patch's descent, by Gauss-Newton steps. Brightness offsets are ignored.
 
-use nextframe_kernels::cpu::{Chunk, Row};
+use nextframe_kernels::cpu::{Chunk, Row, sum_lanes};
 use rten_simd::Isa;
 use rten_simd::ops::{BitOps, NumOps};
 
@@ -86,7 +86,7 @@ pub(crate) struct Patch<'a, I: Isa> {
 
 impl<'a, I: Isa> Patch<'a, I> {
     #[inline(always)]
-    pub fn new(isa: I, images: &'a [Plane; 2], slopes: &[Plane; 2], corner: [usize; 2]) -> Self {
+    pub fn new(isa: I, images: &'a [Plane; 2], slopes: &[Plane], corner: [usize; 2]) -> Self {
         let (ops, row) = (isa.f32(), Row::new(isa, PATCH));
         let slopes = [block(&slopes[0], corner), block(&slopes[1], corner)];
         let [mut x, mut y, mut xx, mut xy, mut yy] = [ops.zero(); 5];
@@ -98,11 +98,11 @@ impl<'a, I: Isa> Patch<'a, I> {
                 xy = ops.mul_add(along, down, xy);
             }
         }
-        let (x, y) = (ops.sum(x), ops.sum(y));
-        let (xx, yy) = (ops.sum(xx) - x * x / AREA, ops.sum(yy) - y * y / AREA);
+        let (x, y) = (sum_lanes(x), sum_lanes(y));
+        let (xx, yy) = (sum_lanes(xx) - x * x / AREA, sum_lanes(yy) - y * y / AREA);
         // A little damping keeps a flat patch, or one with a straight edge, from sliding away.
         let damping = 1.0 + 1e-3 * (xx + yy);
-        let (xx, xy, yy) = (xx + damping, ops.sum(xy) - x * y / AREA, yy + damping);
+        let (xx, xy, yy) = (xx + damping, sum_lanes(xy) - x * y / AREA, yy + damping);
         let scale = (xx * yy - xy * xy).recip();
         Self {
             isa,
@@ -128,11 +128,12 @@ impl<'a, I: Isa> Patch<'a, I> {
                 down = ops.mul_add(chunk.load(&self.slopes[1][y]), excess, down);
             }
         }
-        let (total, [xx, xy, yy]) = (ops.sum(total), self.inverse);
-        let pull = [ops.sum(along) - self.means[0] * total, ops.sum(down) - self.means[1] * total];
+        let (total, [xx, xy, yy]) = (sum_lanes(total), self.inverse);
+        let pull =
+            [sum_lanes(along) - self.means[0] * total, sum_lanes(down) - self.means[1] * total];
         Fit {
             shift,
-            cost: ops.sum(squares) - total * total / AREA,
+            cost: sum_lanes(squares) - total * total / AREA,
             step: [xx * pull[0] + xy * pull[1], xy * pull[0] + yy * pull[1]],
         }
     }

@@ -4,8 +4,6 @@
 //! fixing the penalties' weights and relaxing the linear system that results. The border's links are
 //! zero, so it affects no pixel.
 
-use nextframe_kernels::cpu;
-
 use crate::board::{Board, Cells, join, split};
 use crate::constancy::{FLAT_SQUARED, constraints};
 use crate::plane::Plane;
@@ -36,7 +34,7 @@ pub(crate) fn refine(images: &[Plane; 2], flow: &mut [Plane; 2]) {
 /// At each pixel, `flow = inverse · (pull + Σ link · neighbour's flow)`.
 struct System {
     flow: [Board; 2],
-    constraints: [[Board; 3]; 3],
+    constraints: Vec<[Board; 3]>,
     /// 1 on pixels and 0 on the border.
     inside: Board,
     stiffness: Board,
@@ -49,19 +47,13 @@ struct System {
 
 impl System {
     fn new(images: &[Plane; 2], flow: &[Plane; 2]) -> Self {
-        let split = |plane: &Plane| {
-            cpu::vectorized(
-                #[inline(always)]
-                || split(plane),
-            )
-        };
         let mut inside = Plane::zeros(flow[0].height, flow[0].width, 1);
         (0..inside.height).for_each(|y| inside.row_mut(y).fill(1.0));
         let inside = split(&inside);
         let zeros = || inside.each_ref().map(|colour| vec![0.0; colour.len()]);
         Self {
             flow: flow.each_ref().map(split),
-            constraints: constraints(images, flow).map(|terms| terms.map(|term| split(&term))),
+            constraints: constraints(images, flow),
             stiffness: zeros(),
             links: [zeros(), zeros()],
             inverse: [zeros(), zeros(), zeros()],
@@ -117,8 +109,8 @@ impl System {
 
     fn weigh(&mut self, cells: Cells) {
         let ([xx, xy, yy], [pull_u, pull_v]) = (&mut self.inverse, &mut self.pull);
-        let ([brightness, along, down], [u, v], links) =
-            (&self.constraints, &self.flow, &self.links);
+        let [brightness, along, down] = [0, 1, 2].map(|index| &self.constraints[index]);
+        let ([u, v], links) = (&self.flow, &self.links);
         cells.update(
             [xx, xy, yy, pull_u, pull_v].map(|board| &mut board[cells.colour]),
             #[inline(always)]

@@ -16,39 +16,38 @@ pub(crate) fn search(images: &[Plane; 2], guess: &[Plane; 2]) -> [Plane; 2] {
     let corners =
         |size: usize| (0..size - PATCH).step_by(STRIDE).chain([size - PATCH]).collect::<Vec<_>>();
     let (tops, lefts) = (corners(images[0].height), &corners(images[0].width));
-    let slopes = &cpu::vectorized(
-        #[inline(always)]
-        || [images[0].slope(0, 0.5), images[0].slope(1, 0.5)],
-    );
+    let slopes = &cpu::map(0..2, |axis| {
+        cpu::vectorized(
+            #[inline(always)]
+            || images[0].slope(axis, 0.5),
+        )
+    });
     let votes = cpu::map(tops.chunks(STRIPE), |tops| {
         Stripe { images, slopes, guess, tops, lefts }.dispatch()
     });
 
-    let mut sums = [(); 3].map(|()| Plane::zeros(images[0].height, images[0].width, 1));
-    for (votes, tops) in votes.iter().zip(tops.chunks(STRIPE)) {
-        for (sum, vote) in sums.iter_mut().zip(votes) {
-            for y in 0..vote.height {
-                sum.row_mut(tops[0] + y)
-                    .iter_mut()
-                    .zip(vote.row(y))
-                    .for_each(|(sum, vote)| *sum += vote);
+    let total = |part: usize| {
+        let mut sums = Plane::zeros(images[0].height, images[0].width, 1);
+        for (votes, tops) in votes.iter().zip(tops.chunks(STRIPE)) {
+            for y in 0..votes[part].height {
+                let terms = sums.row_mut(tops[0] + y).iter_mut().zip(votes[part].row(y));
+                terms.for_each(|(sum, vote)| *sum += vote);
             }
         }
-    }
-    let [x, y, weights] = sums;
-    [x, y].map(|mut flow| {
-        flow.values
-            .iter_mut()
-            .zip(&weights.values)
-            .for_each(|(sum, weight)| *sum /= weight.max(f32::MIN_POSITIVE));
-        flow
-    })
+        sums
+    };
+    let (mut flow, weights) = ([total(0), total(1)], total(2));
+    cpu::map(&mut flow, |flow| {
+        let terms = flow.values.iter_mut().zip(&weights.values);
+        terms.for_each(|(sum, weight)| *sum /= weight.max(f32::MIN_POSITIVE));
+    });
+    flow
 }
 
 /// Some rows of patches.
 struct Stripe<'a> {
     images: &'a [Plane; 2],
-    slopes: &'a [Plane; 2],
+    slopes: &'a [Plane],
     guess: &'a [Plane; 2],
     tops: &'a [usize],
     lefts: &'a [usize],

@@ -13,6 +13,18 @@ pub fn relu(x: &Tensor) -> Result<Tensor> {
     Ok(x.detach().le(0.0)?.where_cond(&x.zeros_like()?, x)?)
 }
 
+/// `x.clamp(0, 1)`, in one pass where no gradient is wanted. A NaN stays NaN.
+pub fn clamp_to_unit(x: &Tensor) -> Result<Tensor> {
+    if !cpu::is_fused([x]) || x.track_op() {
+        return Ok(x.clamp(0.0, 1.0)?);
+    }
+    let input = &*cpu::read(x)?;
+    let (values, _) = cpu::fill_chunks(input.len(), cpu::TASK_LEN, |start, output| {
+        output.iter_mut().zip(&input[start..]).for_each(|(to, from)| *to = from.clamp(0.0, 1.0));
+    });
+    Ok(cpu::tensor(values, x.shape())?)
+}
+
 /// The hyperbolic tangent, vectorised.
 pub fn tanh(x: &Tensor) -> Result<Tensor> {
     if !cpu::is_fused([x]) {

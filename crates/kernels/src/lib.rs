@@ -35,7 +35,7 @@ mod warp;
 pub use backward::backward;
 #[cfg(feature = "conv")]
 pub use conv::{Activation, Conv2d, Conv2dConfig, conv2d, conv2d_chain};
-pub use elementwise::{abs, relu, tanh};
+pub use elementwise::{abs, clamp_to_unit, relu, tanh};
 pub use error::{Error, Result};
 pub use frozen::Frozen;
 pub use init::seeded_var_builder;

@@ -3,6 +3,7 @@
 
 use candle_core::Tensor;
 
+use crate::cpu::transpose;
 use crate::error::{image_dims, pooled_size};
 use crate::{Error, Result, cpu};
 
@@ -80,6 +81,18 @@ impl AxisMap {
         Self { inputs, outputs, taps }
     }
 
+    /// The taps of each output.
+    fn reach(&self) -> usize {
+        self.taps.len() / self.outputs
+    }
+
+    /// The taps as `[output, tap]`.
+    fn by_output(&self) -> Vec<(usize, f32)> {
+        let taps =
+            (0..self.outputs).flat_map(|output| self.taps[output..].iter().step_by(self.outputs));
+        taps.map(|&(input, weight)| (input, weight as f32)).collect()
+    }
+
     fn transposed(&self) -> Self {
         let mut readers = vec![Vec::new(); self.inputs];
         for (index, &(input, weight)) in self.taps.iter().enumerate() {
@@ -115,26 +128,60 @@ fn resample(op: &'static str, images: &Tensor, down: AxisMap, across: AxisMap) -
     })?)
 }
 
+/// Rows are mapped across together, one to each lane of a vector.
+const LANES: usize = 8;
+
 fn apply(planes: &[f32], down: &AxisMap, across: &AxisMap) -> Vec<f32> {
     let area = down.inputs * across.inputs;
     let len = planes.len() / area * down.outputs * across.outputs;
-    let across_taps: Vec<_> = across.taps.iter().map(|&(x, weight)| (x, weight as f32)).collect();
+    let [down_taps, across_taps] = [down, across].map(AxisMap::by_output);
     let fill = |start: usize, rows: &mut [f32]| {
-        let mut line = vec![0.0; across.inputs];
-        for (row, output) in (start / across.outputs..).zip(rows.chunks_exact_mut(across.outputs)) {
-            let plane = &planes[row / down.outputs * area..][..area];
-            line.fill(0.0);
-            for &(y, weight) in down.taps.iter().skip(row % down.outputs).step_by(down.outputs) {
-                for (sum, value) in line.iter_mut().zip(&plane[y * across.inputs..]) {
-                    *sum += weight as f32 * value;
+        let mut lines = vec![0.0; LANES * across.inputs];
+        let (mut columns, mut sums) =
+            (vec![[0.0; LANES]; across.inputs], vec![[0.0; LANES]; across.outputs]);
+        let groups = rows.chunks_mut(LANES * across.outputs);
+        cpu::vectorized(
+            #[inline(always)]
+            || {
+                for (first, output) in (start / across.outputs..).step_by(LANES).zip(groups) {
+                    let count = output.len() / across.outputs;
+                    lines.fill(0.0);
+                    for (row, line) in
+                        (first..first + count).zip(lines.chunks_exact_mut(across.inputs))
+                    {
+                        let plane = &planes[row / down.outputs * area..][..area];
+                        for &(y, weight) in
+                            &down_taps[row % down.outputs * down.reach()..][..down.reach()]
+                        {
+                            for (sum, value) in line.iter_mut().zip(&plane[y * across.inputs..]) {
+                                *sum += weight * value;
+                            }
+                        }
+                    }
+                    transpose::matrix(
+                        &lines,
+                        across.inputs,
+                        [LANES, across.inputs],
+                        columns.as_flattened_mut(),
+                        LANES,
+                    );
+                    for (sums, taps) in
+                        sums.iter_mut().zip(across_taps.chunks_exact(across.reach()))
+                    {
+                        *sums = taps.iter().fold([0.0; LANES], |sums, &(x, weight)| {
+                            std::array::from_fn(|lane| sums[lane] + weight * columns[x][lane])
+                        });
+                    }
+                    transpose::matrix(
+                        sums.as_flattened(),
+                        LANES,
+                        [across.outputs, count],
+                        output,
+                        across.outputs,
+                    );
                 }
-            }
-            for taps in across_taps.chunks_exact(across.outputs) {
-                for (sum, &(x, weight)) in output.iter_mut().zip(taps) {
-                    *sum += weight * line[x];
-                }
-            }
-        }
+            },
+        );
     };
-    cpu::fill_chunks(len, (cpu::TASK_LEN / 4).next_multiple_of(across.outputs), fill).0
+    cpu::fill_chunks(len, (cpu::TASK_LEN / 4).next_multiple_of(LANES * across.outputs), fill).0
 }

@@ -22,7 +22,7 @@ impl SimdOp for CrossEntropy<'_> {
     #[inline(always)]
     #[expect(clippy::manual_map, reason = "a closure would lose the vector instructions")]
     fn eval<I: Isa>(mut self, isa: I) -> f64 {
-        let (ops, band, mut sum) = (isa.f32(), self.band, Sum::new(isa));
+        let (ops, band, mut sum) = (isa.f32(), self.band, Sum::<I>::new(isa));
         let largest = ops.splat(LARGEST_LOGIT);
         for chunk in Row::new(isa, band.prediction.len()) {
             let (logit, target) = (chunk.load(band.prediction), chunk.load(band.target));

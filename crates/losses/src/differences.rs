@@ -129,7 +129,7 @@ impl Differences<'_> {
             [self.lp, self.gdl].map(|term| term.map_or(0.0, |term| scale * term.weight as f32));
         let (lp_scale, gdl_scale) = (ops.splat(lp_scale), ops.splat(gdl_scale));
         let mut gradient = self.gradient.map(|gradient| gradient.rows);
-        let (mut lp_sum, mut gdl_sum) = (Sum::new(isa), Sum::new(isa));
+        let (mut lp_sum, mut gdl_sum) = (Sum::<I>::new(isa), Sum::<I>::new(isa));
 
         let Some(gdl) = gdl else {
             for chunk in Row::new(isa, prediction.len()) {

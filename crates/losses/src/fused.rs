@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use candle_core::{Result, Tensor};
+use candle_core::{DType, Result, Shape, Tensor};
 use nextframe_kernels::cpu;
 
 use crate::formula::{Argument, Band, Formula, Gradient, Sums};
@@ -15,6 +15,9 @@ pub(crate) struct Job {
     pub weights: Option<Tensor>,
     /// How many equal parts of the tensors are reduced separately.
     pub parts: usize,
+    /// The arguments' own shape, and whether their values are taken channels last, as they lie in memory.
+    pub shape: Shape,
+    pub is_interleaved: bool,
 }
 
 /// The sums of each band in a task, with the part that it belongs to.
@@ -97,19 +100,53 @@ impl Job {
     }
 
     /// Each part's sums, and the gradient of their weighted total, each part times its scale.
-    pub fn sums_and_gradient(&self, of: Argument, scales: &[f64]) -> Result<(Vec<Sums>, Vec<f32>)> {
+    pub fn sums_and_gradient(
+        &self,
+        of: Argument,
+        scales: &[f64],
+        dtype: DType,
+    ) -> Result<(Vec<Sums>, Tensor)> {
         let width = self.size()[1];
-        let (gradient, tasks) = cpu::fill_chunks(
-            self.prediction.elem_count(),
-            self.task_rows() * width,
-            |start, chunk| {
+        let (gradient, tasks) =
+            cpu::fill_tensor(&self.shape, dtype, self.task_rows() * width, |start, chunk| {
                 self.run_task(
                     start / width..(start + chunk.len()) / width,
                     Some((of, scales, chunk)),
                 )
-            },
-        );
+            })?;
         Ok((self.add_up(tasks)?, gradient))
+    }
+
+    /// Multiplies each part of an `f32` gradient by the `upstream` gradient of that part's value.
+    pub fn chain(&self, gradient: &Tensor, upstream: &Tensor, dtype: DType) -> Result<Tensor> {
+        let (slopes, factors) = (&*cpu::read(gradient)?, &*cpu::read(upstream)?);
+        if dtype == DType::F32 && factors.iter().all(|&factor| factor == 1.0) {
+            return self.in_order(gradient);
+        }
+        let part_len = slopes.len() / factors.len();
+        let (scaled, _) =
+            cpu::fill_tensor(&self.shape, dtype, cpu::TASK_LEN, |mut start, mut chunk| {
+                while let Some(part @ [_, ..]) =
+                    chunk.split_off_mut(..chunk.len().min(part_len - start % part_len))
+                {
+                    let factor = factors[start / part_len];
+                    part.iter_mut()
+                        .zip(&slopes[start..])
+                        .for_each(|(to, slope)| *to = factor * slope);
+                    start += part.len();
+                }
+            })?;
+        self.in_order(&scaled)
+    }
+
+    /// A gradient with its values in the places of the arguments'.
+    pub fn in_order(&self, gradient: &Tensor) -> Result<Tensor> {
+        if !self.is_interleaved {
+            return Ok(gradient.clone());
+        }
+        let (mut dims, last) = (self.shape.dims().to_vec(), self.shape.rank() - 1);
+        dims[last - 2..].rotate_left(1);
+        gradient.reshape(dims)?.transpose(last - 1, last)?.transpose(last - 2, last - 1)
     }
 
     /// What each part's mean divides by: the total weight of the elements that have a term.

@@ -95,12 +95,13 @@ impl<Kind> Loss<Kind> {
         }
         let job = self.job(prediction, target, weights)?;
         let scales = self.scales(&job)?;
-        let (sums, gradient) = job.sums_and_gradient(Argument::Prediction, &scales)?;
+        let (sums, gradient) =
+            job.sums_and_gradient(Argument::Prediction, &scales, prediction.dtype())?;
         let value = cpu::tensor(
             reduce(&sums, self.formula.weights(), &scales),
             self.value_shape(prediction),
         )?;
-        Ok((value, cpu::tensor(gradient, prediction.shape())?.to_dtype(prediction.dtype())?))
+        Ok((value, job.in_order(&gradient)?))
     }
 
     /// The loss, and its two terms before their weights, untracked.
@@ -118,8 +119,9 @@ impl<Kind> Loss<Kind> {
         let scales = self.scales(&job)?;
         // The pass that finds the value finds the prediction's gradient almost for free.
         let (sums, saved) = if prediction.track_op() {
-            let (sums, gradient) = job.sums_and_gradient(Argument::Prediction, &scales)?;
-            (sums, Some(cpu::tensor(gradient, prediction.shape())?))
+            let (sums, gradient) =
+                job.sums_and_gradient(Argument::Prediction, &scales, DType::F32)?;
+            (sums, Some(gradient))
         } else {
             (job.sums()?, None)
         };
@@ -129,12 +131,16 @@ impl<Kind> Loss<Kind> {
             reduce(&sums, self.formula.weights(), &scales),
         );
         let backward = move |[prediction, target]: [&Tensor; 2], _: &Tensor, upstream: &Tensor| {
-            let of_target =
-                || cpu::tensor(job.sums_and_gradient(Argument::Target, &scales)?.1, target.shape());
+            let of_target = || job.sums_and_gradient(Argument::Target, &scales, DType::F32);
             let of_target = target.track_op().then(of_target).transpose()?;
             Ok([
-                saved.as_ref().map(|gradient| chain(gradient, upstream, prediction)).transpose()?,
-                of_target.map(|gradient| chain(&gradient, upstream, target)).transpose()?,
+                saved
+                    .as_ref()
+                    .map(|gradient| job.chain(gradient, upstream, prediction.dtype()))
+                    .transpose()?,
+                of_target
+                    .map(|(_, gradient)| job.chain(&gradient, upstream, target.dtype()))
+                    .transpose()?,
             ])
         };
         Ok((
@@ -252,8 +258,17 @@ impl<Kind> Loss<Kind> {
             (tensor.rank()..sample_axes + 2)
                 .try_fold(tensor.detach(), |tensor, axis| tensor.unsqueeze(axis))
         };
+        // A formula that reads no neighbours can take each sample's values in any order.
+        let is_unordered = self.formula.reach() == 0 && weights.is_none() && prediction.rank() > 3;
+        let interleaved = |tensor| cpu::as_channels_last(tensor)?.reshape(prediction.shape()).ok();
+        let views =
+            is_unordered.then(|| interleaved(prediction).zip(interleaved(target))).flatten();
+        let (shape, is_interleaved) = (prediction.shape().clone(), views.is_some());
+        let (prediction, target) = &views.unwrap_or((prediction.clone(), target.clone()));
         Ok(Job {
             formula: self.formula,
+            shape,
+            is_interleaved,
             prediction: as_planes(prediction)?,
             target: as_planes(target)?,
             weights: weights.as_ref().map(as_planes).transpose()?,
@@ -272,16 +287,6 @@ impl<Kind> Loss<Kind> {
             .map(|count| if count == 0.0 { 0.0 } else { count.recip() })
             .collect())
     }
-}
-
-/// Multiplies each part of `input`'s gradient by the `upstream` gradient of that part's value.
-fn chain(gradient: &Tensor, upstream: &Tensor, input: &Tensor) -> candle_core::Result<Tensor> {
-    if cpu::read(upstream)?.iter().all(|&factor| factor == 1.0) {
-        return gradient.to_dtype(input.dtype());
-    }
-    let parts = upstream.elem_count();
-    let scaled = gradient.reshape((parts, ()))?.broadcast_mul(&upstream.reshape((parts, 1))?)?;
-    scaled.reshape(input.shape())?.to_dtype(input.dtype())
 }
 
 fn has_f64(prediction: &Tensor, target: &Tensor) -> bool {

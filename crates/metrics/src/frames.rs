@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use candle_core::{DType, Device, Tensor};
 use ndarray::{ArrayBase, ArrayView, ArrayViewD, Axis, Data, Dimension, Ix2, Slice};
-use nextframe_kernels::cpu::{self, Floats};
+use nextframe_kernels::cpu::{self, Floats, Scratch};
 
 use crate::Result;
 
@@ -89,20 +89,71 @@ impl Frames<'_> {
         Ok(source.map(Frames))
     }
 
+    /// Frames that lie channels last in memory, as `[frame, 1, height, width * channel]`.
+    pub(crate) fn interleaved(&self, shape: [usize; 4]) -> Option<Frames<'_>> {
+        fn merge<'a, T>(view: &'a ArrayViewD<T>, shape: [usize; 4]) -> Option<ArrayViewD<'a, T>> {
+            as_channels_last(view)?.into_shape_with_order(&shape[..]).ok()
+        }
+        Some(Frames(match &self.0 {
+            Source::Tensor(tensor) => {
+                Source::Tensor(cpu::as_channels_last(tensor)?.reshape(&shape).ok()?)
+            }
+            Source::U8(view) => Source::U8(merge(view, shape)?),
+            Source::U16(view) => Source::U16(merge(view, shape)?),
+            Source::F32(view) => Source::F32(merge(view, shape)?),
+            Source::F64(view) => Source::F64(merge(view, shape)?),
+            Source::Bool(view) => Source::Bool(merge(view, shape)?),
+        }))
+    }
+
     /// Some rows of one plane, counted through the leading axes.
     pub(crate) fn rows(&self, plane: usize, rows: Range<usize>) -> Result<Floats<'_>> {
         Ok(match &self.0 {
             Source::Tensor(tensor) => cpu::read_rows(tensor, plane, rows)?,
-            Source::U8(view) => convert(band(view, plane, rows), f32::from),
-            Source::U16(view) => convert(band(view, plane, rows), f32::from),
-            Source::F64(view) => convert(band(view, plane, rows), |value| value as f32),
-            Source::Bool(view) => convert(band(view, plane, rows), f32::from),
-            Source::F32(view) => {
-                let band = band(view, plane, rows);
-                band.to_slice().map_or_else(|| convert(band, |value| value), Floats::from)
-            }
+            Source::U8(view) => array_rows(view, plane, rows, f32::from),
+            Source::U16(view) => array_rows(view, plane, rows, f32::from),
+            Source::F64(view) => array_rows(view, plane, rows, |value| value as f32),
+            Source::Bool(view) => array_rows(view, plane, rows, f32::from),
+            Source::F32(view) => match band(view, plane, rows.clone()).to_slice() {
+                Some(values) => values.into(),
+                None => array_rows(view, plane, rows, |value| value),
+            },
         })
     }
+}
+
+/// Some rows of one plane of an array.
+fn array_rows<'a, T: Copy>(
+    view: &'a ArrayViewD<T>,
+    plane: usize,
+    rows: Range<usize>,
+    convert: impl Fn(T) -> f32,
+) -> Floats<'a> {
+    let band = band(view, plane, rows.clone());
+    let mut values = Scratch::new(band.len());
+    let interleaved = as_channels_last(view).and_then(|pixels| pixels.to_slice());
+    let (channels, height) =
+        (view.shape()[view.ndim().saturating_sub(3)], view.shape()[view.ndim() - 2]);
+    for (y, (values, row)) in rows.zip(values.chunks_exact_mut(band.ncols()).zip(band.rows())) {
+        match (row.as_slice(), interleaved) {
+            (Some(row), _) => cpu::convert_row(row, 1, values, &convert),
+            (_, Some(pixels)) => {
+                let start =
+                    (plane / channels * height + y) * values.len() * channels + plane % channels;
+                cpu::convert_row(&pixels[start..], channels, values, &convert);
+            }
+            _ => values.iter_mut().zip(row).for_each(|(to, from)| *to = convert(*from)),
+        }
+    }
+    values.into()
+}
+
+/// `[.., channel, height, width]` as `[.., height, width, channel]`, if it lies so in memory.
+fn as_channels_last<'a, T>(view: &'a ArrayViewD<T>) -> Option<ArrayViewD<'a, T>> {
+    let (mut pixels, channel) = (view.view(), view.ndim().checked_sub(3)?);
+    pixels.swap_axes(channel, channel + 1);
+    pixels.swap_axes(channel + 1, channel + 2);
+    (pixels.is_standard_layout() && !view.is_standard_layout()).then_some(pixels)
 }
 
 fn band<'a, T>(
@@ -119,22 +170,4 @@ fn band<'a, T>(
     view.into_dimensionality()
         .expect("two axes are left")
         .slice_axis_move(Axis(0), Slice::from(rows))
-}
-
-fn convert<T: Copy>(band: ArrayView<T, Ix2>, to_f32: impl Fn(T) -> f32) -> Floats<'static> {
-    let mut values = vec![0.0; band.len()];
-    cpu::vectorized(
-        #[inline(always)]
-        || {
-            for (values, row) in values.chunks_exact_mut(band.ncols()).zip(band.rows()) {
-                match row.as_slice() {
-                    Some(row) => {
-                        values.iter_mut().zip(row).for_each(|(to, from)| *to = to_f32(*from))
-                    }
-                    None => values.iter_mut().enumerate().for_each(|(x, to)| *to = to_f32(row[x])),
-                }
-            }
-        },
-    );
-    values.into()
 }

@@ -3,9 +3,10 @@
 use ndarray::{Array2, Array3, ArrayView1, Axis, s};
 use nextframe_kernels::cpu::{SsimBand, SsimWindow};
 
-use crate::pair::Pair;
+use crate::pair::{Pair, Selection};
 use crate::tally::{Mean, decibels};
 use crate::{Frames, Result, Tally};
+use rten_simd::SimdOp;
 
 /// The script drops a masked frame that scores this much PSNR.
 const DROPPED_FROM: f64 = 50.0;
@@ -36,8 +37,10 @@ pub(crate) fn tally(pair: &Pair, frame: usize, range: f64, with_ssim: bool) -> R
 fn blanked(pair: &Pair, frames: &Frames, frame: usize) -> Result<Array3<f64>> {
     let mut pixels = Array3::zeros((pair.channels, pair.height, pair.width));
     for (plane, mut pixels) in (frame * pair.channels..).zip(pixels.outer_iter_mut()) {
-        let (values, mask) =
-            (frames.rows(plane, 0..pair.height)?, pair.selected(plane, 0..pair.height)?);
+        let (values, mask) = (
+            frames.rows(plane, 0..pair.height)?,
+            pair.mask_rows(plane, 0..pair.height)?.map(|mask| Selection(&mask).dispatch()),
+        );
         let mask = mask.as_deref().into_iter().flatten().chain(std::iter::repeat(&1.0));
         for ((pixel, value), selected) in pixels.iter_mut().zip(values.iter()).zip(mask) {
             *pixel = f64::from(value * selected);

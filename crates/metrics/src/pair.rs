@@ -1,6 +1,8 @@
 use std::ops::Range;
 
-use nextframe_kernels::cpu::{self, Floats};
+use nextframe_kernels::cpu::{self, Floats, Row, Scratch};
+use rten_simd::ops::{BitOps, FloatOps, NumOps};
+use rten_simd::{Isa, SimdOp};
 
 use crate::{Error, Frames, Result};
 
@@ -59,18 +61,18 @@ impl<'a> Pair<'a> {
         })
     }
 
-    /// Rows of the mask as 0s and 1s, if there is one. A NaN stays NaN.
-    pub fn selected(&self, plane: usize, rows: Range<usize>) -> Result<Option<Floats<'_>>> {
-        let Some(mask) = &self.mask else { return Ok(None) };
-        let mut mask = mask.rows(plane, rows)?.to_vec();
-        cpu::vectorized(
-            #[inline(always)]
-            || {
-                mask.iter_mut()
-                    .for_each(|value| *value = if value.abs() > 0.0 { 1.0 } else { *value })
-            },
-        );
-        Ok(Some(mask.into()))
+    /// The same pair as grey frames whose rows hold every channel, if both lie so in memory.
+    pub fn interleaved(&self) -> Option<Pair<'_>> {
+        let (frames, height, width) = (self.frames, self.height, self.width * self.channels);
+        let shape = Some([frames, 1, height, width]).filter(|_| self.mask.is_none())?;
+        let (prediction, target) =
+            (self.prediction.interleaved(shape)?, self.target.interleaved(shape)?);
+        Some(Pair { prediction, target, mask: None, frames, channels: 1, height, width })
+    }
+
+    /// Rows of the mask, if there is one.
+    pub fn mask_rows(&self, plane: usize, rows: Range<usize>) -> Result<Option<Floats<'_>>> {
+        self.mask.as_ref().map(|mask| mask.rows(plane, rows)).transpose()
     }
 
     /// Adds up `sums(plane, band)` over the channels of a frame, and over `rows` rows in bands.
@@ -93,5 +95,28 @@ impl<'a> Pair<'a> {
         });
         let bands = tasks.into_iter().flatten().collect::<Result<Vec<_>>>()?;
         Ok(std::array::from_fn(|index| bands.iter().map(|sums| sums[index]).sum()))
+    }
+}
+
+/// A mask's values as 0s and 1s. A NaN stays NaN.
+#[inline(always)]
+pub(crate) fn selected<I: Isa>(isa: I, mask: I::F32) -> I::F32 {
+    let ops = isa.f32();
+    ops.select(ops.one(), mask, ops.gt(ops.abs(mask), ops.zero()))
+}
+
+/// The same for a whole slice.
+pub(crate) struct Selection<'a>(pub &'a [f32]);
+
+impl SimdOp for Selection<'_> {
+    type Output = Floats<'static>;
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) -> Floats<'static> {
+        let mut values = Scratch::new(self.0.len());
+        for chunk in Row::new(isa, self.0.len()) {
+            chunk.store(selected(isa, chunk.load(self.0)), &mut values);
+        }
+        values.into()
     }
 }

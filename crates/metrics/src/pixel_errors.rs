@@ -1,11 +1,11 @@
 //! Squared, absolute and edge errors, from one pass over memory.
 
-use nextframe_kernels::cpu::{self, Row, Sum};
-use rten_simd::ops::{FloatOps, NumOps};
+use nextframe_kernels::cpu::{self, Chunk, Row, Sum};
+use rten_simd::ops::{BitOps, FloatOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
 use crate::Result;
-use crate::pair::Pair;
+use crate::pair::{Pair, selected};
 use crate::tally::Mean;
 
 /// One frame's mean errors, in the pixels' own units.
@@ -17,6 +17,13 @@ pub(crate) struct PixelErrors {
 
 /// Without `edges`, the edge error has no pixels.
 pub(crate) fn measure(pair: &Pair, frame: usize, edges: bool) -> Result<PixelErrors> {
+    match pair.interleaved() {
+        Some(rows) => measure_rows(&rows, frame, edges, pair.channels),
+        None => measure_rows(pair, frame, edges, 1),
+    }
+}
+
+fn measure_rows(pair: &Pair, frame: usize, edges: bool, step: usize) -> Result<PixelErrors> {
     let rows = (pair.height, cpu::TASK_LEN.div_ceil(pair.width).max(8));
     let [squared, absolute, pixels, edge, edge_pixels] =
         pair.sum_bands(frame, rows, |plane, own| {
@@ -27,12 +34,13 @@ pub(crate) fn measure(pair: &Pair, frame: usize, edges: bool) -> Result<PixelErr
                 pair.prediction.rows(plane, rows.clone())?,
                 pair.target.rows(plane, rows.clone())?,
             );
-            let (mask, first_row) = (pair.selected(plane, rows.clone())?, own.start - rows.start);
+            let (mask, first_row) = (pair.mask_rows(plane, rows.clone())?, own.start - rows.start);
             Ok(Band {
                 prediction: &prediction,
                 target: &target,
                 mask: mask.as_deref(),
                 width,
+                step,
                 first_row,
             }
             .dispatch())
@@ -45,11 +53,14 @@ pub(crate) fn measure(pair: &Pair, frame: usize, edges: bool) -> Result<PixelErr
 }
 
 /// Rows of one plane. Those before `first_row` are only neighbours.
+#[derive(Clone, Copy)]
 struct Band<'a> {
     prediction: &'a [f32],
     target: &'a [f32],
     mask: Option<&'a [f32]>,
     width: usize,
+    /// From a value to its neighbour in the row.
+    step: usize,
     first_row: usize,
 }
 
@@ -58,48 +69,78 @@ impl SimdOp for Band<'_> {
 
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) -> [f64; 5] {
-        let (ops, Self { prediction, target, mask, width, first_row }) = (isa.f32(), self);
-        let height = prediction.len() / width;
-        let (row, inner) = (Row::new(isa, width), Row::new(isa, width - 1));
-        let [mut squared, mut absolute, mut pixels, mut edge, mut edge_pixels] = [Sum::new(isa); 5];
-        for y in first_row..height {
-            let start = y * width;
-            for chunk in row {
-                let mut error =
-                    ops.sub(chunk.load(&prediction[start..]), chunk.load(&target[start..]));
-                if let Some(mask) = mask {
-                    let selected = chunk.load(&mask[start..]);
-                    error = ops.mul(error, selected);
-                    pixels.add(selected);
-                }
-                squared.add(ops.mul(error, error));
-                absolute.add(ops.abs(error));
+        // Without a mask, the loops are compiled with no trace of one.
+        if self.mask.is_none() { Self { mask: None, ..self }.sums(isa) } else { self.sums(isa) }
+    }
+}
+
+impl Band<'_> {
+    #[inline(always)]
+    fn sums<I: Isa>(self, isa: I) -> [f64; 5] {
+        let Self { prediction, width, step, first_row, .. } = self;
+        let (ops, height, inner) = (isa.f32(), prediction.len() / width, width - step);
+        let [row, left_edge, inner_row] =
+            [Row::new(isa, width), Row::new(isa, step), Row::new(isa, inner)];
+        // The pixels that lack a neighbour, and those that have both.
+        let (mut outer, mut within) = (Sum::<I, 3>::new(isa), Sum::<I, 4>::new(isa));
+        for start in (first_row..height).map(|y| y * width) {
+            let line = self.part(start, width);
+            for chunk in if start == 0 { row } else { left_edge } {
+                outer.add_each(line.errors(isa, chunk));
             }
-            if y == 0 {
+            if start == 0 {
                 continue;
             }
-            for chunk in inner {
-                let mut strengths = [ops.one(); 2];
-                for (strength, image) in strengths.iter_mut().zip([prediction, target]) {
-                    let here = chunk.load(&image[start + 1..]);
-                    let (left, above) =
-                        (chunk.load(&image[start..]), chunk.load(&image[start + 1 - width..]));
+            let [here, left, above] =
+                [start + step, start, start + step - width].map(|at| self.part(at, inner));
+            for chunk in inner_row {
+                let mut strengths = [ops.zero(); 2];
+                let images = [
+                    [here.prediction, left.prediction, above.prediction],
+                    [here.target, left.target, above.target],
+                ];
+                for (strength, [here, left, above]) in strengths.iter_mut().zip(images) {
+                    let (here, left, above) =
+                        (chunk.load(here), chunk.load(left), chunk.load(above));
                     *strength =
                         ops.add(ops.abs(ops.sub(here, left)), ops.abs(ops.sub(here, above)));
                 }
-                let mut error = ops.abs(ops.sub(strengths[0], strengths[1]));
-                if let Some(mask) = mask {
-                    let selected = chunk.load(&mask[start + 1..]);
-                    error = ops.mul(error, selected);
-                    edge_pixels.add(selected);
+                let [squared, absolute, selected] = here.errors(isa, chunk);
+                let mut edge = ops.abs(ops.sub(strengths[0], strengths[1]));
+                if self.mask.is_some() {
+                    edge = ops.mul(edge, selected);
                 }
-                edge.add(error);
+                within.add_each([squared, absolute, selected, edge]);
             }
         }
-        let [pixels, edge_pixels] = match mask {
-            Some(_) => [pixels.total(), edge_pixels.total()],
-            None => [((height - first_row) * width) as f64, ((height - 1) * (width - 1)) as f64],
+        let (outer, [squared, absolute, selected, edge]) = (outer.totals(), within.totals());
+        let [pixels, edge_pixels] = match self.mask {
+            Some(_) => [outer[2] + selected, selected],
+            None => [((height - first_row) * width) as f64, ((height - 1) * inner) as f64],
         };
-        [squared.total(), absolute.total(), pixels, edge.total(), edge_pixels]
+        [outer[0] + squared, outer[1] + absolute, pixels, edge, edge_pixels]
+    }
+
+    #[inline(always)]
+    fn part(self, start: usize, len: usize) -> Self {
+        Self {
+            prediction: &self.prediction[start..][..len],
+            target: &self.target[start..][..len],
+            mask: self.mask.map(|mask| &mask[start..][..len]),
+            ..self
+        }
+    }
+
+    /// The squared and absolute errors, and any mask's 0s and 1s.
+    #[inline(always)]
+    fn errors<I: Isa>(self, isa: I, chunk: Chunk<I>) -> [I::F32; 3] {
+        let ops = isa.f32();
+        let (mut error, mut weight) =
+            (ops.sub(chunk.load(self.prediction), chunk.load(self.target)), ops.zero());
+        if let Some(mask) = self.mask {
+            weight = selected(isa, chunk.load(mask));
+            error = ops.mul(error, weight);
+        }
+        [ops.mul(error, error), ops.abs(error), weight]
     }
 }

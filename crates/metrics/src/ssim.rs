@@ -1,9 +1,10 @@
 use std::ops::Range;
 
 use nextframe_kernels::cpu::{self, Floats, SsimBand, SsimWindow};
+use rten_simd::SimdOp;
 
 use crate::Result;
-use crate::pair::Pair;
+use crate::pair::{Pair, Selection};
 use crate::tally::Mean;
 
 /// Rows of windows in a task: enough that re-reading a window's height of pixels costs little.
@@ -26,7 +27,9 @@ pub(crate) fn dissimilarity(
         let source = border.source(&rows);
         let prediction = border.extend(pair.prediction.rows(plane, source.clone())?, &rows);
         let target = border.extend(pair.target.rows(plane, source.clone())?, &rows);
-        let mask = pair.selected(plane, source)?.map(|mask| border.extend(mask, &rows));
+        let mask = pair
+            .mask_rows(plane, source)?
+            .map(|mask| border.extend(Selection(&mask).dispatch(), &rows));
         let count = match &mask {
             Some(mask) => {
                 cpu::sum_inside(&mask[radius * width..][..tops.len() * width], width, radius)

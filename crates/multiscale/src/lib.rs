@@ -22,6 +22,7 @@ mod discriminator;
 mod generator;
 mod guidance;
 mod limits;
+mod motion;
 mod pyramid;
 
 pub use config::{GeneratorConfig, ScaleConfig};

@@ -1,11 +1,13 @@
 //! Direct convolution: for any geometry, and fastest where channels or pixels are few.
+#![allow(unsafe_code)]
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use rten_simd::SimdOp;
 
 use super::geometry::{Filter, Geometry, VECTOR, padded, staggered};
-use super::tile::{PatchSums, Pattern};
+use super::tile::{Finish, PatchSums, Pattern, Sums};
 use crate::cpu::{self, Scratch};
 
 /// Multiply-adds that repay waking another thread.
@@ -115,7 +117,7 @@ pub(super) fn convolve(g: &Geometry, input: &[f32], filter: Filter, output: &mut
     let mut bias = filter.bias.repeat(group);
     bias.resize(columns, 0.0);
     let row_len = g.output[1] * g.out_channels;
-    let fill = |start: usize, output: &mut [f32]| {
+    let fill = |(start, output): (usize, &mut [MaybeUninit<f32>])| {
         let band =
             Band::new(g, input, start / row_len..(start + output.len()) / row_len, groups * group);
         let mut starts = Vec::with_capacity(output.len() / row_len * groups);
@@ -139,8 +141,10 @@ pub(super) fn convolve(g: &Geometry, input: &[f32], filter: Filter, output: &mut
             factors: filter.weights,
             factor_stride: staggered(columns),
             columns,
-            finish: Some((&bias, filter.floor)),
-            sums: padded.as_deref_mut().unwrap_or(output),
+            sums: match &mut padded {
+                Some(sums) => Sums::new(sums, Finish::Activate(&bias, filter.floor)),
+                None => Sums::uninit(output, &bias, filter.floor),
+            },
         }
         .dispatch();
         let Some(sums) = padded else { return };
@@ -148,11 +152,16 @@ pub(super) fn convolve(g: &Geometry, input: &[f32], filter: Filter, output: &mut
             for (output, sums) in
                 output.chunks_mut(group * g.out_channels).zip(sums.chunks(columns))
             {
-                output.copy_from_slice(&sums[..output.len()]);
+                output.write_copy_of_slice(&sums[..output.len()]);
             }
         }
     };
-    cpu::append_chunks(output, g.output_pixels() * g.out_channels, band_rows(g) * row_len, fill);
+    let (len, band_len) = (g.output_pixels() * g.out_channels, band_rows(g) * row_len);
+    output.reserve_exact(len);
+    let bands = output.spare_capacity_mut()[..len].chunks_mut(band_len);
+    cpu::map((0..).step_by(band_len).zip(bands), fill);
+    // SAFETY: the bands cover the next `len` elements, and `fill` writes each one whole.
+    unsafe { output.set_len(output.len() + len) };
 }
 
 /// The gradient of the weights, given the input and the gradient of the output.
@@ -187,8 +196,7 @@ pub(super) fn weight_gradient(g: &Geometry, input: &[f32], gradient: &[f32]) -> 
                     factors: &factors[done * width * stride..],
                     factor_stride: stride,
                     columns,
-                    finish: None,
-                    sums: &mut sums,
+                    sums: Sums::new(&mut sums, Finish::Add),
                 }
                 .dispatch();
                 done += rows;

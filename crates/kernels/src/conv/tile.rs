@@ -1,6 +1,9 @@
 //! The inner loop of direct convolution, which reads its patches in place.
 #![allow(unsafe_code)]
 
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
@@ -15,7 +18,34 @@ pub(super) struct Pattern {
     pub step: usize,
 }
 
-/// `sums[patch, column] += Σ image[starts[patch] + pattern[i]] * factors[i, column]`.
+/// Where sums go, as `[patch, column]`, and how.
+pub(super) struct Sums<'a> {
+    start: *mut f32,
+    len: usize,
+    finish: Finish<'a>,
+    borrow: PhantomData<&'a mut [f32]>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Finish<'a> {
+    Add,
+    Replace,
+    /// Writes `max(sum + bias, floor)`, with a bias for each column. NaN stays NaN.
+    Activate(&'a [f32], f32),
+}
+
+impl<'a> Sums<'a> {
+    pub fn new(values: &'a mut [f32], finish: Finish<'a>) -> Self {
+        Self { start: values.as_mut_ptr(), len: values.len(), finish, borrow: PhantomData }
+    }
+
+    pub fn uninit(values: &'a mut [MaybeUninit<f32>], bias: &'a [f32], floor: f32) -> Self {
+        let finish = Finish::Activate(bias, floor);
+        Self { start: values.as_mut_ptr().cast(), len: values.len(), finish, borrow: PhantomData }
+    }
+}
+
+/// `sums[patch, column] = Σ image[starts[patch] + pattern[i]] * factors[i, column]`.
 pub(super) struct PatchSums<'a> {
     pub image: &'a [f32],
     pub starts: &'a [usize],
@@ -24,9 +54,7 @@ pub(super) struct PatchSums<'a> {
     pub factor_stride: usize,
     /// A multiple of [`VECTOR`].
     pub columns: usize,
-    /// With a bias for each column and a floor, `sums` is overwritten by `max(Σ + bias, floor)`.
-    pub finish: Option<(&'a [f32], f32)>,
-    pub sums: &'a mut [f32],
+    pub sums: Sums<'a>,
 }
 
 impl SimdOp for PatchSums<'_> {
@@ -39,8 +67,10 @@ impl SimdOp for PatchSums<'_> {
         assert!(runs > 0 && run_len > 0 && self.columns.is_multiple_of(VECTOR));
         assert!(last_start + (runs - 1) * run_stride + (run_len - 1) * step < self.image.len());
         assert!((runs * run_len - 1) * self.factor_stride + self.columns <= self.factors.len());
-        assert!(self.starts.len() * self.columns <= self.sums.len());
-        assert!(self.finish.is_none_or(|(bias, _)| self.columns <= bias.len()));
+        assert!(self.starts.len() * self.columns <= self.sums.len);
+        assert!(
+            !matches!(self.sums.finish, Finish::Activate(bias, _) if bias.len() < self.columns)
+        );
 
         let lanes = isa.f32().len();
         let mut column = 0;
@@ -77,7 +107,7 @@ impl PatchSums<'_> {
         for (tile, starts) in self.starts.chunks(PATCHES).enumerate() {
             // SAFETY: every offset is within the bounds that the caller guarantees.
             unsafe {
-                let sums = self.sums.as_mut_ptr().add(tile * PATCHES * self.columns + column);
+                let sums = self.sums.start.add(tile * PATCHES * self.columns + column);
                 let mut patches = [self.image.as_ptr(); PATCHES];
                 let mut totals = [[ops.zero(); VECTORS]; PATCHES];
                 for (index, patch) in patches.iter_mut().enumerate() {
@@ -100,20 +130,24 @@ impl PatchSums<'_> {
                         factors = factors.wrapping_add(self.factor_stride);
                     }
                 }
+                if let Finish::Activate(bias, floor) = self.sums.finish {
+                    for totals in &mut totals {
+                        for (vector, total) in totals.iter_mut().enumerate() {
+                            let bias = ops.load_ptr(bias.as_ptr().add(column + vector * lanes));
+                            let (value, floor) = (ops.add(bias, *total), ops.splat(floor));
+                            *total = ops.select(floor, value, ops.lt(value, floor));
+                        }
+                    }
+                }
+                let adds = matches!(self.sums.finish, Finish::Add);
                 for (patch, totals) in totals.iter().enumerate() {
                     if patch < starts.len() {
                         for (vector, total) in totals.iter().enumerate() {
                             let sum = sums.add(patch * self.columns + vector * lanes);
-                            let value = match self.finish {
-                                None => ops.add(ops.load_ptr(sum), *total),
-                                Some((bias, floor)) => {
-                                    let bias =
-                                        ops.load_ptr(bias.as_ptr().add(column + vector * lanes));
-                                    let (value, floor) = (ops.add(bias, *total), ops.splat(floor));
-                                    ops.select(floor, value, ops.lt(value, floor))
-                                }
-                            };
-                            ops.store_ptr(value, sum);
+                            ops.store_ptr(
+                                if adds { ops.add(ops.load_ptr(sum), *total) } else { *total },
+                                sum,
+                            );
                         }
                     }
                 }

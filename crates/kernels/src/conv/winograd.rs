@@ -8,14 +8,14 @@
 use std::ops::Range;
 
 use super::geometry::{Filter, Geometry, padded, staggered};
-use super::matmul::matmul;
+use super::matmul::{Matmul, large_matmul, small_matmul};
 use super::transform::{INPUT, OUTPUT, Points, Shared, WEIGHT, Window, to_pixels, to_points};
 use crate::cpu::{self, Matrix, Scratch};
 
 /// Transformed weights of at most this many floats are cheap for every thread to stream by itself.
 const SMALL_WEIGHTS: usize = 1 << 19;
 /// Floats of transformed tiles that one thread works on at a time, to stay in cache.
-const OWN_BLOCK: usize = 1 << 18;
+const OWN_BLOCK: usize = 1 << 16;
 /// Tiles that all threads work on together, enough to repay fetching large weights from memory.
 const SHARED_BLOCK_TILES: usize = 256;
 /// With fewer tiles than this, a matrix product is mostly overhead.
@@ -231,6 +231,7 @@ impl<const P: usize, const M: usize, const K: usize> Winograd<'_, P, M, K> {
         accumulate: bool,
     ) {
         let (depth, columns) = (self.g.in_channels, outputs.row_stride);
+        let matmul: Matmul = if self.together { large_matmul } else { small_matmul };
         let multiply = |(point, (outputs, sums)): (usize, (&mut [f32], &mut [f32]))| {
             let inputs = inputs.matrix(point, count, depth);
             if self.gradient.is_some() {

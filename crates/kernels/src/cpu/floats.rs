@@ -7,6 +7,11 @@ use std::ops::{Deref, Range};
 use candle_core::{
     CpuStorage, DType, Device, InplaceOp1, Layout, Result, Shape, Storage, StorageRef, Tensor,
 };
+use half::f16;
+use rten_simd::SimdOp;
+
+use super::Scratch;
+use super::convert::{Widening, convert_row};
 
 /// Whether the fused kernels serve these tensors: all are `f32` on the CPU.
 pub fn is_fused<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> bool {
@@ -19,6 +24,7 @@ pub struct Floats<'a>(Elements<'a>);
 enum Elements<'a> {
     Stored(StorageRef<'a>, Range<usize>),
     Slice(Cow<'a, [f32]>),
+    Converted(Scratch),
 }
 
 impl From<Vec<f32>> for Floats<'_> {
@@ -33,12 +39,19 @@ impl<'a> From<&'a [f32]> for Floats<'a> {
     }
 }
 
+impl From<Scratch> for Floats<'_> {
+    fn from(values: Scratch) -> Self {
+        Self(Elements::Converted(values))
+    }
+}
+
 impl Deref for Floats<'_> {
     type Target = [f32];
 
     fn deref(&self) -> &[f32] {
         match &self.0 {
             Elements::Slice(values) => values,
+            Elements::Converted(values) => values,
             Elements::Stored(storage, range) => match &**storage {
                 Storage::Cpu(CpuStorage::F32(values)) => &values[range.clone()],
                 _ => unreachable!("only f32 CPU storage is borrowed"),
@@ -86,8 +99,15 @@ pub fn read_rows(tensor: &Tensor, plane: usize, rows: Range<usize>) -> Result<Fl
         Storage::Cpu(CpuStorage::F32(values)) => block.copy(values, |value| value),
         Storage::Cpu(CpuStorage::F64(values)) => block.copy(values, |value| value as f32),
         Storage::Cpu(CpuStorage::U8(values)) => block.copy(values, f32::from),
-        Storage::Cpu(CpuStorage::F16(values)) => block.copy(values, |value| value.to_f32_const()),
-        Storage::Cpu(CpuStorage::BF16(values)) => block.copy(values, |value| value.to_f32_const()),
+        Storage::Cpu(CpuStorage::F16(values)) if block.is_dense() => {
+            let mut copy = Scratch::new(rows.len() * width);
+            Widening(&values[start..][..copy.len()], &mut copy).dispatch();
+            copy
+        }
+        Storage::Cpu(CpuStorage::F16(values)) => block.copy(values, f16::to_f32),
+        Storage::Cpu(CpuStorage::BF16(values)) => {
+            block.copy(values, |value| f32::from_bits(u32::from(value.to_bits()) << 16))
+        }
         _ => candle_core::bail!(
             "expected u8, f16, bf16, f32 or f64 values on the CPU, got {:?}",
             tensor.dtype()
@@ -110,26 +130,22 @@ impl Block {
         (self.step == 1 || self.width == 1) && (self.row_stride == self.width || self.rows == 1)
     }
 
-    fn copy<T: Copy>(&self, values: &[T], convert: impl Fn(T) -> f32) -> Vec<f32> {
-        let mut copy = vec![0.0; self.rows * self.width];
-        super::vectorized(
-            #[inline(always)]
-            || {
-                for (y, row) in copy.chunks_exact_mut(self.width).enumerate() {
-                    let source = &values[self.start + y * self.row_stride..];
-                    match self.step {
-                        0 => row.fill(convert(source[0])),
-                        1 => row.iter_mut().zip(source).for_each(|(to, from)| *to = convert(*from)),
-                        step => row
-                            .iter_mut()
-                            .enumerate()
-                            .for_each(|(x, to)| *to = convert(source[x * step])),
-                    }
-                }
-            },
-        );
+    fn copy<T: Copy>(&self, values: &[T], convert: impl Fn(T) -> f32) -> Scratch {
+        let mut copy = Scratch::new(self.rows * self.width);
+        let width = if self.is_dense() { copy.len().max(1) } else { self.width };
+        let step = if self.is_dense() { 1 } else { self.step };
+        for (y, row) in copy.chunks_exact_mut(width).enumerate() {
+            convert_row(&values[self.start + y * self.row_stride..], step, row, &convert);
+        }
         copy
     }
+}
+
+/// `[.., channel, height, width]` images as `[.., height, width, channel]`, if they lie so in memory.
+pub fn as_channels_last(images: &Tensor) -> Option<Tensor> {
+    let channel = images.rank().checked_sub(3)?;
+    let axes: Vec<_> = (0..channel).chain([channel + 1, channel + 2, channel]).collect();
+    images.permute(axes).ok().filter(|view| view.is_contiguous() && !images.is_contiguous())
 }
 
 /// Changes a contiguous `f32` CPU tensor in place. `change` must not read the same storage.

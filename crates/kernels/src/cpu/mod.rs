@@ -2,6 +2,7 @@
 //!
 //! This module is for writing kernels. Programs that only call them do not need it.
 
+mod convert;
 mod floats;
 mod graph;
 mod matrix;
@@ -16,11 +17,12 @@ pub use crate::conv::slices::{Prepared, SameConvolution};
 pub use crate::frozen::Kept;
 #[cfg(feature = "conv")]
 pub use crate::product::{Packed, linear::linear, weight_gradient};
-pub use floats::{Floats, is_fused, read, read_rows, tensor, write};
+pub use convert::{convert_row, fill_tensor};
+pub use floats::{Floats, as_channels_last, is_fused, read, read_rows, tensor, write};
 pub use graph::{attach_backward, gradient_of};
 pub use matrix::{Matrix, column_sums};
 pub use scratch::Scratch;
-pub use simd::{Chunk, Row, Sum, sum_inside, vectorized};
+pub use simd::{Chunk, Row, Sum, sum_inside, sum_lanes, vectorized};
 pub use ssim::{SsimBand, SsimWindow};
 pub(crate) use tasks::append_chunks;
-pub use tasks::{TASK_LEN, chunk_len, fill_chunks, map, ranges, threads};
+pub use tasks::{TASK_LEN, chunk_len, fill_chunks, map, ranges, threads, zeros};

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use rten_simd::ops::{BitOps, NumOps};
-use rten_simd::{Isa, SimdOp};
+use rten_simd::{Isa, Simd, SimdOp};
 
 /// Runs plain loops with the compiler free to use the running CPU's widest vectors.
 ///
@@ -110,36 +110,66 @@ impl<I: Isa> Chunk<I> {
     }
 }
 
-/// A sum of vectors that moves into `f64` often enough to stay accurate at any length.
-#[derive(Clone, Copy)]
-pub struct Sum<I: Isa> {
-    isa: I,
-    recent: I::F32,
-    count: u32,
-    total: f64,
+/// The sum of a vector's lanes. rten-simd's own is not always inlined, and is then several times slower.
+#[inline(always)]
+pub fn sum_lanes(vector: impl Simd<Elem = f32>) -> f32 {
+    let lanes = vector.to_array();
+    let (fours, _) = lanes.as_ref().as_chunks::<4>();
+    let add = |a: [f32; 4], b: &[f32; 4]| [a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]];
+    let [a, b, c, d] = fours[1..].iter().fold(fours[0], add);
+    (a + c) + (b + d)
 }
 
-impl<I: Isa> Sum<I> {
+/// `N` sums of vectors, which move into `f64` often enough to stay accurate at any length.
+#[derive(Clone, Copy)]
+pub struct Sum<I: Isa, const N: usize = 1> {
+    isa: I,
+    recent: [I::F32; N],
+    count: u32,
+    totals: [f64; N],
+}
+
+impl<I: Isa, const N: usize> Sum<I, N> {
     /// Zero.
     #[inline(always)]
     pub fn new(isa: I) -> Self {
-        Self { isa, recent: isa.f32().zero(), count: 0, total: 0.0 }
+        Self { isa, recent: [isa.f32().zero(); N], count: 0, totals: [0.0; N] }
     }
 
+    /// Adds every lane of each vector to its sum.
+    #[inline(always)]
+    pub fn add_each(&mut self, vectors: [I::F32; N]) {
+        for (recent, vector) in self.recent.iter_mut().zip(vectors) {
+            *recent = self.isa.f32().add(*recent, vector);
+        }
+        self.count += 1;
+        if self.count == 32 {
+            *self = Self { totals: self.totals(), ..Self::new(self.isa) };
+        }
+    }
+
+    /// The sums so far.
+    #[inline(always)]
+    pub fn totals(&self) -> [f64; N] {
+        let mut totals = self.totals;
+        for (total, recent) in totals.iter_mut().zip(self.recent) {
+            *total += f64::from(sum_lanes(recent));
+        }
+        totals
+    }
+}
+
+impl<I: Isa> Sum<I> {
     /// Adds every lane of `vector`.
     #[inline(always)]
     pub fn add(&mut self, vector: I::F32) {
-        self.recent = self.isa.f32().add(self.recent, vector);
-        self.count += 1;
-        if self.count == 16 {
-            *self = Self { total: self.total(), ..Self::new(self.isa) };
-        }
+        self.add_each([vector]);
     }
 
     /// The sum so far.
     #[inline(always)]
     pub fn total(&self) -> f64 {
-        self.total + f64::from(self.isa.f32().sum(self.recent))
+        self.totals()[0]
     }
 }
 
@@ -153,7 +183,7 @@ pub fn sum_inside(rows: &[f32], width: usize, margin: usize) -> f64 {
         #[inline(always)]
         fn eval<I: Isa>(self, isa: I) -> f64 {
             let Self(rows, width, margin) = self;
-            let (mut sum, inside) = (Sum::new(isa), Row::new(isa, width - 2 * margin));
+            let (mut sum, inside) = (Sum::<I>::new(isa), Row::new(isa, width - 2 * margin));
             for row in rows.chunks_exact(width) {
                 for chunk in inside {
                     sum.add(chunk.load(&row[margin..]));

@@ -290,7 +290,7 @@ impl<'a, I: Isa, const SIZE: usize> Pass<'a, I, SIZE> {
             (shifts(s_means.row(0), count), shifts(s_variances.row(0), count));
         let (d_means, d_variances) =
             (shifts(d_means.row(0), count), shifts(d_variances.row(0), count));
-        let mut sum = Sum::new(filter.isa);
+        let mut sum = Sum::<I>::new(filter.isa);
         for chunk in self.windows {
             // A window's variance is that of its columns' means plus the mean of their variances.
             let (mean_s, between_s) = filter.mean_and_variance(chunk, &s_means);

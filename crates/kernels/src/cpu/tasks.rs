@@ -76,32 +76,37 @@ pub fn chunk_len(unit: usize) -> usize {
     TASK_LEN.next_multiple_of(unit.max(1))
 }
 
-/// Builds `len` floats in parallel, and returns them with each task's result in order.
+/// Builds `len` numbers in parallel, and returns them with each task's result in order.
 ///
 /// `fill` gets an offset and the zeroed chunk that starts there. Each chunk is zeroed by the thread
 /// about to write it, which saves the trip through main memory that `vec![0.0; len]` makes.
-pub fn fill_chunks<T: Send>(
+pub fn fill_chunks<E: Copy + Default + Send, T: Send>(
     len: usize,
     chunk_len: usize,
-    fill: impl Fn(usize, &mut [f32]) -> T + Sync,
-) -> (Vec<f32>, Vec<T>) {
+    fill: impl Fn(usize, &mut [E]) -> T + Sync,
+) -> (Vec<E>, Vec<T>) {
     let mut values = Vec::with_capacity(len);
     let results = append_chunks(&mut values, len, chunk_len, fill);
     (values, results)
 }
 
-/// The same at the end of `values`. Offsets count from there.
-pub(crate) fn append_chunks<T: Send>(
-    values: &mut Vec<f32>,
+/// `len` zeros, written in parallel.
+pub fn zeros(len: usize) -> Vec<f32> {
+    fill_chunks(len, TASK_LEN, |_, _| ()).0
+}
+
+/// [`fill_chunks`] at the end of `values`. Offsets count from there.
+pub(crate) fn append_chunks<E: Copy + Default + Send, T: Send>(
+    values: &mut Vec<E>,
     len: usize,
     chunk_len: usize,
-    fill: impl Fn(usize, &mut [f32]) -> T + Sync,
+    fill: impl Fn(usize, &mut [E]) -> T + Sync,
 ) -> Vec<T> {
     values.reserve_exact(len);
     let results = map(
         values.spare_capacity_mut()[..len].chunks_mut(chunk_len).enumerate(),
         |(index, chunk)| {
-            chunk.fill(MaybeUninit::new(0.0));
+            chunk.fill(MaybeUninit::new(E::default()));
             // SAFETY: the line above initialised the whole chunk.
             fill(index * chunk_len, unsafe { chunk.assume_init_mut() })
         },

@@ -34,6 +34,7 @@ pub(crate) fn columns<const ROWS: usize>(
 }
 
 /// Writes the transpose of a matrix of `[rows, columns]`. Each side has its own stride between rows.
+#[inline(always)]
 pub(crate) fn matrix(
     source: &[f32],
     source_stride: usize,
@@ -55,12 +56,12 @@ pub(crate) fn matrix(
         return;
     }
     // The last square along each axis may overlap the one before it.
-    let corners = |len: usize| (0..len).step_by(4).map(move |at| at.min(len - 4));
-    for top in corners(rows) {
-        let lines: [_; 4] =
-            std::array::from_fn(|row| &source[(top + row) * source_stride..][..columns]);
-        for left in corners(columns) {
-            let square = lines.map(|line| line[left..left + 4].as_chunks().0[0]);
+    for top in (0..rows).step_by(4).map(|top| top.min(rows - 4)) {
+        for left in (0..columns).step_by(4).map(|left| left.min(columns - 4)) {
+            let (mut square, source) = ([[0.0; 4]; 4], &source[top * source_stride + left..]);
+            for (row, part) in square.iter_mut().enumerate() {
+                part.copy_from_slice(&source[row * source_stride..][..4]);
+            }
             for (column, part) in (left..).zip(transposed(square)) {
                 target[column * target_stride + top..][..4].copy_from_slice(&part);
             }

@@ -104,25 +104,19 @@ struct Tile<'a, const PANELS: usize> {
 
 impl<const PANELS: usize> Tile<'_, PANELS> {
     #[inline(always)]
-    fn sum<I: Isa, const ROWS: usize, const VECTORS: usize>(mut self, isa: I, sums: &mut [f32]) {
+    fn sum<I: Isa, const ROWS: usize, const VECTORS: usize>(self, isa: I, sums: &mut [f32]) {
         let ops = isa.f32();
         let (lanes, mut totals) = (ops.len(), [[ops.zero(); VECTORS]; ROWS]);
-        // Equal lengths let the compiler drop the loop's bounds checks.
-        for factors in &mut self.factors {
-            *factors = &factors[..self.values.len()];
+        // Four steps at a time share one bounds check.
+        let (fours, rest) = self.values.as_chunks::<4>();
+        for (index, four) in fours.iter().enumerate() {
+            let factors = self.factors.map(|factors| &factors.as_chunks::<4>().0[index]);
+            for (k, values) in four.iter().enumerate() {
+                add_step(isa, values, factors.map(|factors| &factors[k]), &mut totals);
+            }
         }
-        for (k, values) in self.values.iter().enumerate() {
-            let mut line = [ops.zero(); VECTORS];
-            for (vector, factor) in line.iter_mut().enumerate() {
-                let column = vector * lanes;
-                *factor = ops.load(&self.factors[column / PANEL][k][column % PANEL..]);
-            }
-            for (value, totals) in values.iter().zip(&mut totals) {
-                let value = ops.splat(*value);
-                for (total, factor) in totals.iter_mut().zip(line) {
-                    *total = ops.mul_add(value, factor, *total);
-                }
-            }
+        for (k, values) in (4 * fours.len()..).zip(rest) {
+            add_step(isa, values, self.factors.map(|factors| &factors[k]), &mut totals);
         }
         for share in self.shares {
             let corner =
@@ -143,6 +137,27 @@ impl<const PANELS: usize> Tile<'_, PANELS> {
                     ops.store(sum, sums);
                 }
             }
+        }
+    }
+}
+
+#[inline(always)]
+fn add_step<I: Isa, const ROWS: usize, const VECTORS: usize, const PANELS: usize>(
+    isa: I,
+    values: &[f32; TILE_ROWS],
+    factors: [&[f32; PANEL]; PANELS],
+    totals: &mut [[I::F32; VECTORS]; ROWS],
+) {
+    let ops = isa.f32();
+    let mut line = [ops.zero(); VECTORS];
+    for (vector, factor) in line.iter_mut().enumerate() {
+        let column = vector * ops.len();
+        *factor = ops.load(&factors[column / PANEL][column % PANEL..]);
+    }
+    for (value, totals) in values.iter().zip(totals) {
+        let value = ops.splat(*value);
+        for (total, factor) in totals.iter_mut().zip(line) {
+            *total = ops.mul_add(value, factor, *total);
         }
     }
 }

@@ -130,7 +130,7 @@ impl Frame {
         planes: usize,
         fill: impl Fn(usize, usize, &mut [&mut [f32]]) + Sync,
     ) -> Vec<f32> {
-        let mut output = vec![0.0; images * planes * self.area()];
+        let mut output = cpu::zeros(images * planes * self.area());
         let step = 4096usize.div_ceil(self.width);
         let mut tasks = Vec::new();
         for (image, planes) in output.chunks_mut(planes * self.area()).enumerate() {

@@ -9,7 +9,7 @@ use crate::cpu::Row;
 /// The widest vector, and the three pixels past it that its taps reach.
 const MOST_READ: usize = 16 + 3;
 
-/// Fills row `y` of each of an image's planes.
+/// Fills row `y` of each of an image's planes, which starts as zeros.
 pub(super) struct WarpedRow<'a, 'b> {
     pub frame: Frame,
     pub planes: &'a [f32],
@@ -63,7 +63,8 @@ impl SimdOp for WarpedRow<'_, '_> {
                         }
                         sum = ops.mul_add(y_weight, blend, sum);
                     }
-                    chunk.store(ops.select(sum, chunk.load(row), alike), row);
+                    // A selection here would become a masked store, which some CPUs are slow with.
+                    chunk.store(ops.add(chunk.load(row), ops.select(sum, ops.zero(), alike)), row);
                 }
                 if isa.m32().all(alike) {
                     break;

@@ -1,7 +1,7 @@
 //! The recurrence on the CPU. Weights are packed once each way, and get one product for their gradient.
 
 use candle_core::Tensor;
-use nextframe_kernels::cpu::{self, Scratch};
+use nextframe_kernels::cpu::{self, Scratch, zeros};
 use rten_simd::SimdOp;
 
 use super::gates::{Backward, Forward};
@@ -144,8 +144,4 @@ impl Saved {
         })?;
         Ok([to_drive, to_weight, to_start])
     }
-}
-
-fn zeros(len: usize) -> Vec<f32> {
-    cpu::fill_chunks(len, cpu::TASK_LEN, |_, _| ()).0
 }

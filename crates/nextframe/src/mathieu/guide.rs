@@ -2,7 +2,7 @@
 
 use candle_core::{IndexOp, Tensor};
 use nextframe_flow::dense_flow;
-use nextframe_kernels::{Error as OpError, warp};
+use nextframe_kernels::{Error as OpError, clamp_to_unit, warp};
 use nextframe_multiscale::GeneratorConfig;
 
 use crate::{OpticalFlow, Predictor, Result};
@@ -28,7 +28,7 @@ pub(crate) fn find(config: &GeneratorConfig, context: &Tensor) -> Result<Tensor>
     let frame = |age: usize| context.i((.., newest - age));
     let flow = |age: usize| -> Result<_> { Ok(dense_flow(&frame(age)?, &frame(age + 1)?)?) };
     let (last, velocity) = (frame(0)?, flow(0)?);
-    let moved = |velocity: &Tensor| -> Result<_> { Ok(warp(&last, velocity)?.clamp(0.0, 1.0)?) };
+    let moved = |velocity: &Tensor| -> Result<_> { Ok(clamp_to_unit(&warp(&last, velocity)?)?) };
 
     let mut guide = vec![last.unsqueeze(1)?, moved(&velocity)?.unsqueeze(1)?];
     if config.frames_out > 1 {
