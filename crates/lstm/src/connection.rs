@@ -78,9 +78,7 @@ impl Connection {
         let (weights, [inputs, _]) = (cpu::read(&self.weight)?, self.widths());
         Ok(match self.convolution(batch) {
             Some(convolution) => Map::Convolution(convolution.backward(&weights)),
-            None => {
-                Map::Dense(Packed::backward(Matrix::of_rows(&weights, inputs), batch[0]).into())
-            }
+            None => Map::Dense(Packed::new(Matrix::of_rows(&weights, inputs).transposed()).into()),
         })
     }
 
@@ -98,7 +96,7 @@ impl Connection {
 
     fn packed(&self) -> Result<Arc<Packed>> {
         let weights = cpu::read(&self.weight)?;
-        Ok(self.kept.get(|_| true, || Packed::forward(Matrix::of_rows(&weights, self.widths()[0]))))
+        Ok(self.kept.get(|_| true, || Packed::new(Matrix::of_rows(&weights, self.widths()[0]))))
     }
 
     fn convolution(&self, batch: &[usize]) -> Option<SameConvolution> {

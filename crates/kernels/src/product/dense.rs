@@ -7,9 +7,15 @@ use rten_simd::{Isa, SimdOp};
 
 use super::PANEL;
 use super::panels::{DEPTH_BLOCK, Panels};
-use super::scheme::Share;
+use crate::cpu;
 
 pub(super) const TILE_ROWS: usize = 6;
+
+/// The rows of each tile. They are even, since a short tile would run slowly.
+pub(super) fn tiles(rows: usize) -> Vec<Range<usize>> {
+    let count = rows.div_ceil(TILE_ROWS);
+    (0..count).map(|tile| tile * rows / count..(tile + 1) * rows / count).collect()
+}
 
 /// Overwrites `sums` with the rows of some tiles, in the columns of `panels`.
 pub(super) struct DenseBlock<'a> {
@@ -41,48 +47,39 @@ impl DenseBlock<'_> {
     #[inline(always)]
     fn run<I: Isa, const VECTORS: usize, const PANELS: usize>(self, isa: I) {
         let Self { left, first_tile, tiles, right, panels, sums } = self;
-        let (scheme, depth) = (right.scheme, right.depth);
-        let (span, step) = (PANEL * scheme.split(), depth.div_ceil(depth.div_ceil(DEPTH_BLOCK)));
-        let (width, fetched) = (panels.len() * span, step.div_ceil(tiles.len()));
-        for (product, shares) in scheme.products().iter().enumerate() {
-            for start in (0..depth).step_by(step) {
-                let part = product * depth + start..product * depth + depth.min(start + step);
-                for first in panels.clone().step_by(PANELS) {
-                    let (next, next_start) = match first + PANELS {
-                        next if next < panels.end => (next, part.start),
-                        _ => (panels.start, part.end),
-                    };
-                    let mut factors = [&[][..]; PANELS];
-                    for (index, factors) in factors.iter_mut().enumerate() {
-                        *factors = &right.panel(first + index)[part.clone()];
+        let (width, depth) = (panels.len() * PANEL, right.depth);
+        let step = depth.div_ceil(depth.div_ceil(DEPTH_BLOCK));
+        let share = step.div_ceil(tiles.len());
+        for part in cpu::ranges(depth, step) {
+            for first in panels.clone().step_by(PANELS) {
+                let (next, next_start) = match first + PANELS {
+                    next if next < panels.end => (next, part.start),
+                    _ => (panels.start, part.end),
+                };
+                let mut factors = [&[][..]; PANELS];
+                for (index, factors) in factors.iter_mut().enumerate() {
+                    *factors = &right.panel(first + index)[part.clone()];
+                }
+                for (index, rows) in tiles.iter().enumerate() {
+                    // Each tile fetches a share of the next panels, which hides the trip to memory.
+                    for panel in next..next + PANELS {
+                        let ahead = right.panel(panel).get(next_start + index * share..);
+                        for line in ahead.unwrap_or_default().iter().take(share) {
+                            isa.f32().prefetch(line.as_ptr());
+                        }
                     }
-                    for (index, rows) in tiles.iter().enumerate() {
-                        // Each tile fetches a share of the next panels, which hides the trip to memory.
-                        for panel in next..next + PANELS {
-                            let ahead = right.panel(panel).get(next_start + index * fetched..);
-                            for line in ahead.unwrap_or_default().iter().take(fetched) {
-                                isa.f32().prefetch(line.as_ptr());
-                            }
-                        }
-                        let tile = Tile {
-                            values: &left.panel(first_tile + index)[part.clone()],
-                            factors,
-                            shares,
-                            span,
-                            width,
-                            column: (first - panels.start) * span,
-                            is_begun: start > 0,
-                        };
-                        let sums = &mut sums[(rows.start - tiles[0].start) * width..];
-                        let sums = &mut sums[..rows.len() * width];
-                        match (rows.len() + scheme.split() - 1) >> (scheme.split() - 1) {
-                            1 => tile.sum::<I, 1, VECTORS>(isa, sums),
-                            2 => tile.sum::<I, 2, VECTORS>(isa, sums),
-                            3 => tile.sum::<I, 3, VECTORS>(isa, sums),
-                            4 => tile.sum::<I, 4, VECTORS>(isa, sums),
-                            5 => tile.sum::<I, 5, VECTORS>(isa, sums),
-                            _ => tile.sum::<I, TILE_ROWS, VECTORS>(isa, sums),
-                        }
+                    let values = &left.panel(first_tile + index)[part.clone()];
+                    let tile = Tile { values, factors, width, accumulate: part.start > 0 };
+                    let corner =
+                        (rows.start - tiles[0].start) * width + (first - panels.start) * PANEL;
+                    let sums = &mut sums[corner..];
+                    match rows.len() {
+                        1 => tile.sum::<I, 1, VECTORS>(isa, sums),
+                        2 => tile.sum::<I, 2, VECTORS>(isa, sums),
+                        3 => tile.sum::<I, 3, VECTORS>(isa, sums),
+                        4 => tile.sum::<I, 4, VECTORS>(isa, sums),
+                        5 => tile.sum::<I, 5, VECTORS>(isa, sums),
+                        _ => tile.sum::<I, TILE_ROWS, VECTORS>(isa, sums),
                     }
                 }
             }
@@ -93,13 +90,8 @@ impl DenseBlock<'_> {
 struct Tile<'a, const PANELS: usize> {
     values: &'a [[f32; TILE_ROWS]],
     factors: [&'a [[f32; PANEL]]; PANELS],
-    shares: &'a [Share],
-    /// The columns of the product that a panel serves.
-    span: usize,
     width: usize,
-    column: usize,
-    /// Whether an earlier part of the depth has been summed.
-    is_begun: bool,
+    accumulate: bool,
 }
 
 impl<const PANELS: usize> Tile<'_, PANELS> {
@@ -118,24 +110,13 @@ impl<const PANELS: usize> Tile<'_, PANELS> {
         for (k, values) in (4 * fours.len()..).zip(rest) {
             add_step(isa, values, self.factors.map(|factors| &factors[k]), &mut totals);
         }
-        for share in self.shares {
-            let corner =
-                share.row_half * ROWS * self.width + self.column + share.column_half * PANEL;
-            let (sign, is_first) = (ops.splat(share.sign), share.is_first && !self.is_begun);
-            for (row, totals) in totals.iter().enumerate() {
-                // The second half of an odd number of rows is one short.
-                let Some(sums) =
-                    sums.get_mut(corner + row * self.width..).filter(|sums| !sums.is_empty())
-                else {
-                    continue;
-                };
-                for (vector, total) in totals.iter().enumerate() {
-                    let column = vector * lanes;
-                    let sums = &mut sums[column / PANEL * self.span + column % PANEL..][..lanes];
-                    let sum =
-                        if is_first { *total } else { ops.mul_add(sign, *total, ops.load(sums)) };
-                    ops.store(sum, sums);
-                }
+        for (row, totals) in totals.into_iter().enumerate() {
+            let sums = &mut sums[row * self.width..][..VECTORS * lanes];
+            for (sums, total) in sums.chunks_exact_mut(lanes).zip(totals) {
+                ops.store(
+                    if self.accumulate { ops.add(ops.load(sums), total) } else { total },
+                    sums,
+                );
             }
         }
     }

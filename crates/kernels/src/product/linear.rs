@@ -2,14 +2,13 @@
 
 use candle_core::Tensor;
 
-use super::scheme::Scheme;
 use super::{Packed, Right, product, weight_gradient};
 use crate::cpu::{self, Matrix, gradient_of};
 use crate::{Error, Result};
 
 /// `inputs · weightᵀ + bias`, for `[.., inputs]`, `[outputs, inputs]` and `[outputs]`.
 ///
-/// A network that keeps its weight as [`Packed::forward`] passes that too.
+/// A network that keeps its weight [`Packed`] passes that too.
 pub fn linear(
     inputs: &Tensor,
     weight: &Tensor,
@@ -29,7 +28,7 @@ pub fn linear(
     }
     let values = {
         let (rows, weights) = (cpu::read(inputs)?, cpu::read(weight)?);
-        let once = Right::Once(Matrix::of_rows(&weights, width), Scheme::Plain);
+        let once = Right::Once(Matrix::of_rows(&weights, width));
         let right = packed.map_or(once, Right::Packed);
         product(Matrix::of_rows(&rows, width), right, Some(&cpu::read(bias)?))
     };
@@ -40,7 +39,7 @@ pub fn linear(
             gradient_of(inputs, || {
                 let weights = cpu::read(weight)?;
                 let weights = Matrix::of_rows(&weights, width).transposed();
-                Ok(product(gradient, Right::of_gradient(weights, gradient.shape()[0]), None))
+                Ok(product(gradient, Right::Once(weights), None))
             })?,
             gradient_of(weight, || {
                 Ok(weight_gradient(Matrix::of_rows(&cpu::read(inputs)?, width), gradient))

@@ -1,14 +1,12 @@
 //! Matrix products whose right side can be packed once and used many times.
 //!
 //! A product is `left · rightᵀ`: both sides are `[rows, depth]`, as a layer's inputs and weights are.
-//! It is computed in blocks, by a dense kernel, or by one that skips the left side's zeros. Only
-//! gradients use Strassen's scheme, so no sample's outputs depend on another's.
+//! It is computed in blocks, by a dense kernel, or by one that skips the left side's zeros.
 
 mod dense;
 pub(crate) mod linear;
 mod output;
 mod panels;
-mod scheme;
 mod sparse;
 
 use std::ops::Range;
@@ -19,7 +17,6 @@ use crate::cpu::{self, Matrix};
 use dense::DenseBlock;
 use output::Output;
 use panels::Panels;
-use scheme::{Scheme, Side};
 use sparse::SparseBlock;
 
 /// The product's columns in one panel of the right side: a cache line.
@@ -30,7 +27,7 @@ const GROUP: usize = 4;
 const DENSE_TILES: usize = 16;
 const SPARSE_ROWS: usize = 480;
 
-/// A dense layer's weights in one direction, laid out for many products.
+/// The right side of many products, such as a dense layer's `[outputs, inputs]` weights.
 pub struct Packed {
     panels: Panels<PANEL>,
     /// The product's columns, and its depth.
@@ -41,25 +38,16 @@ impl Packed {
     /// [`multiply_parts`](Self::multiply_parts) takes columns in multiples of this.
     pub const COLUMN_GROUP: usize = GROUP * PANEL;
 
-    /// From inputs to outputs, for `[outputs, inputs]` weights.
-    pub fn forward(weights: Matrix) -> Self {
-        Self::new(weights, 0..weights.shape()[0], Scheme::Plain)
+    /// Copies `right`.
+    pub fn new(right: Matrix) -> Self {
+        Self::of_columns(right, 0..right.shape()[0].next_multiple_of(Self::COLUMN_GROUP))
     }
 
-    /// From the outputs' gradient to the inputs', for about this many `rows` at a time.
-    pub fn backward(weights: Matrix, rows: usize) -> Self {
-        let [outputs, inputs] = weights.shape();
-        Self::new(weights.transposed(), 0..inputs, Scheme::fastest([rows, inputs, outputs]))
-    }
-
-    /// `columns` are rows of `right`, and may run past its last.
-    fn new(right: Matrix, columns: Range<usize>, scheme: Scheme) -> Self {
-        let (span, end) = (PANEL * scheme.split(), right.shape()[0]);
-        let starts = (columns.start..).step_by(span);
-        let rows = starts.map(|start| end.min(start)..end.min(start + span));
-        let rows: Vec<_> =
-            rows.take(columns.len().div_ceil(span).next_multiple_of(GROUP)).collect();
-        Self { panels: Panels::new(right, &rows, scheme, Side::Right), shape: right.shape() }
+    /// The product's `columns` are rows of `right`, in whole groups that may run past its last.
+    fn of_columns(right: Matrix, columns: Range<usize>) -> Self {
+        let end = right.shape()[0];
+        let rows = columns.step_by(PANEL).map(|start| end.min(start)..end.min(start + PANEL));
+        Self { panels: Panels::new(right, &rows.collect::<Vec<_>>()), shape: right.shape() }
     }
 
     /// The row-major product with `rows`, which lie end to end. It panics on a partial row.
@@ -68,13 +56,12 @@ impl Packed {
         product(Matrix::of_rows(rows, self.shape[1]), Right::Packed(self), None)
     }
 
-    /// Two rows' forward products in some `columns`, which are whole groups. Each row is zero outside its range.
+    /// Two rows' products in some `columns`, which are whole groups. Each row is zero outside its range.
     pub fn multiply_parts(
         &self,
         rows: [(&[f32], Range<usize>); 2],
         columns: &[Range<usize>],
     ) -> [Vec<f32>; 2] {
-        assert_eq!(self.panels.scheme, Scheme::Plain);
         let left = &rows.map(|(values, part)| part.map(|k| (k as u32, values[k])).collect());
         let firsts = columns.iter().flat_map(|part| part.clone().step_by(Self::COLUMN_GROUP));
         let groups = cpu::map(firsts, |first| {
@@ -93,26 +80,14 @@ impl Packed {
 enum Right<'a> {
     Packed(&'a Packed),
     /// For one product. Each task packs its own columns, which then stay in its cache.
-    Once(Matrix<'a>, Scheme),
+    Once(Matrix<'a>),
 }
 
 impl Right<'_> {
-    /// That of a gradient, for a left side of this many rows.
-    fn of_gradient(right: Matrix, rows: usize) -> Right {
-        Right::Once(right, Scheme::fastest([rows, right.shape()[0], right.shape()[1]]))
-    }
-
     fn shape(self) -> [usize; 2] {
         match self {
             Self::Packed(packed) => packed.shape,
-            Self::Once(matrix, _) => matrix.shape(),
-        }
-    }
-
-    fn scheme(self) -> Scheme {
-        match self {
-            Self::Packed(packed) => packed.panels.scheme,
-            Self::Once(_, scheme) => scheme,
+            Self::Once(matrix) => matrix.shape(),
         }
     }
 
@@ -123,29 +98,38 @@ impl Right<'_> {
         (bias, transpose): (Option<&[f32]>, bool),
         sum: impl Fn(usize, &Panels<PANEL>, Range<usize>, &mut [f32]) + Sync,
     ) -> Vec<f32> {
-        let ([columns, depth], span, sum) = (self.shape(), PANEL * self.scheme().split(), &sum);
-        let output = Output { blocks, columns, column_group: GROUP * span, depth, bias, transpose };
-        output.fill(|columns| {
-            let own = match self {
-                Self::Once(right, scheme) => Ok(Packed::new(right, columns.clone(), scheme)),
-                Self::Packed(shared) => Err(shared),
-            };
-            move |block, sums: &mut [f32]| match &own {
-                Ok(own) => sum(block, &own.panels, 0..columns.len() / span, sums),
-                Err(all) => sum(block, &all.panels, columns.start / span..columns.end / span, sums),
-            }
-        })
+        let [columns, depth] = self.shape();
+        Output { blocks, columns, depth, bias, transpose }.fill(
+            |columns| match self {
+                Self::Packed(packed) => Part::Shared(packed, columns),
+                Self::Once(matrix) => {
+                    Part::Own(Packed::of_columns(matrix, columns.clone()), columns.len())
+                }
+            },
+            |part, block, sums| match part {
+                Part::Shared(all, at) => {
+                    sum(block, &all.panels, at.start / PANEL..at.end / PANEL, sums)
+                }
+                Part::Own(own, columns) => sum(block, &own.panels, 0..columns / PANEL, sums),
+            },
+        )
     }
+}
+
+/// A task's columns of the right side.
+enum Part<'a> {
+    Shared(&'a Packed, Range<usize>),
+    Own(Packed, usize),
 }
 
 /// The row-major product, with any `bias` added to each row.
 fn product(left: Matrix, right: Right, bias: Option<&[f32]>) -> Vec<f32> {
     assert_eq!(left.shape()[1], right.shape()[1]);
-    if right.scheme() == Scheme::Plain && sparse::is_faster(left) {
+    if sparse::is_faster(left) {
         return sparse_product(left, right, (bias, false));
     }
-    let tiles = right.scheme().tiles(left.shape()[0]);
-    let left = &Panels::new(left, &tiles, right.scheme(), Side::Left);
+    let tiles = dense::tiles(left.shape()[0]);
+    let left = &Panels::new(left, &tiles);
     let step = tiles.len().div_ceil(tiles.len().div_ceil(DENSE_TILES));
     let blocks: Vec<_> = tiles.chunks(step).collect();
     let rows: Vec<_> =
@@ -169,9 +153,9 @@ fn sparse_product(left: Matrix, right: Right, finish: (Option<&[f32]>, bool)) ->
 pub fn weight_gradient(inputs: Matrix, gradient: Matrix) -> Vec<f32> {
     let (inputs, gradient) = (inputs.transposed(), gradient.transposed());
     if sparse::is_faster(inputs) {
-        sparse_product(inputs, Right::Once(gradient, Scheme::Plain), (None, true))
+        sparse_product(inputs, Right::Once(gradient), (None, true))
     } else {
-        product(gradient, Right::of_gradient(inputs, gradient.shape()[0]), None)
+        product(gradient, Right::Once(inputs), None)
     }
 }
 
@@ -187,7 +171,7 @@ mod tests {
 
         #[test]
         fn products_match_loops(
-            rows in prop_oneof![1usize..8, 30usize..110, 256usize..290],
+            rows in prop_oneof![1usize..8, 90usize..210],
             depth in prop_oneof![1usize..9, 250usize..600],
             columns in prop_oneof![1usize..70, 250usize..330],
             threshold in prop_oneof![Just(0.0), Just(0.95)],
@@ -207,12 +191,12 @@ mod tests {
             }
             let [inputs, weights, slopes] =
                 [(&inputs, depth), (&weights, depth), (&slopes, columns)].map(|(values, width)| Matrix::of_rows(values, width));
-            let (packed, once) = (Packed::forward(weights), Right::Once(weights, Scheme::Plain));
+            let (packed, once) = (Packed::new(weights), Right::Once(weights));
             for (name, got, expected) in [
                 ("outputs", product(inputs, Right::Packed(&packed), Some(&bias)), &outputs),
                 ("outputs once", product(inputs, once, Some(&bias)), &outputs),
-                ("to inputs", Packed::backward(weights, rows).multiply(slopes.values()), &to_inputs),
-                ("to inputs once", product(slopes, Right::of_gradient(weights.transposed(), rows), None), &to_inputs),
+                ("to inputs", Packed::new(weights.transposed()).multiply(slopes.values()), &to_inputs),
+                ("to inputs once", product(slopes, Right::Once(weights.transposed()), None), &to_inputs),
                 ("to weights", weight_gradient(inputs, slopes), &to_weights),
             ] {
                 assert_close(name, &got.into_iter().map(f64::from).collect::<Vec<_>>(), expected, 2e-6);

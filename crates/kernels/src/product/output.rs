@@ -4,6 +4,7 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use super::Packed;
 use crate::cpu::transpose::{self, SIDE};
 use crate::cpu::{self, Scratch};
 
@@ -17,8 +18,6 @@ pub(super) struct Output<'a> {
     /// The rows of each block, in order.
     pub blocks: &'a [Range<usize>],
     pub columns: usize,
-    /// A block's columns are a multiple of this, some perhaps past the product's last.
-    pub column_group: usize,
     pub depth: usize,
     pub bias: Option<&'a [f32]>,
     pub transpose: bool,
@@ -32,19 +31,21 @@ struct Task<'a> {
 }
 
 impl Output<'_> {
-    /// `start` gets a task's columns, and returns what overwrites the sums of a numbered block there.
-    pub fn fill<Sum: Fn(usize, &mut [f32])>(
+    /// `start` gets a task's columns, in whole groups that may run past the product's last. With what
+    /// that returns, `sum` overwrites each of the task's numbered blocks.
+    pub fn fill<T>(
         &self,
-        start: impl Fn(Range<usize>) -> Sum + Sync,
+        start: impl Fn(Range<usize>) -> T + Sync,
+        sum: impl Fn(&T, usize, &mut [f32]) + Sync,
     ) -> Vec<f32> {
         let len = self.rows(&(0..self.blocks.len())).len() * self.columns;
         let mut product = Vec::with_capacity(len);
         cpu::map(self.tasks(&mut product.spare_capacity_mut()[..len]), |mut task| {
-            let width = task.columns.len().next_multiple_of(self.column_group);
-            let sum = start(task.columns.start..task.columns.start + width);
+            let width = task.columns.len().next_multiple_of(Packed::COLUMN_GROUP);
+            let part = start(task.columns.start..task.columns.start + width);
             for block in task.blocks.clone() {
                 let mut sums = Scratch::new(self.blocks[block].len() * width);
-                sum(block, &mut sums);
+                sum(&part, block, &mut sums);
                 let top = self.blocks[block].start - self.blocks[task.blocks.start].start;
                 cpu::vectorized(
                     #[inline(always)]
@@ -65,7 +66,7 @@ impl Output<'_> {
     fn tasks<'a>(&self, mut output: &'a mut [MaybeUninit<f32>]) -> Vec<Task<'a>> {
         let wanted = (output.len() * self.depth / TASK_WORK).clamp(1, 2 * cpu::threads());
         let across = self.columns.div_ceil(MOST_COLUMNS).max(wanted);
-        let step = self.columns.div_ceil(across).next_multiple_of(self.column_group);
+        let step = self.columns.div_ceil(across).next_multiple_of(Packed::COLUMN_GROUP);
         let bands: Vec<_> = cpu::ranges(self.columns, step).collect();
         let down = self.blocks.len().div_ceil(wanted.div_ceil(bands.len()));
         let mut tasks: Vec<Vec<_>> = cpu::ranges(self.blocks.len(), down)
