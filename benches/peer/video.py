@@ -35,15 +35,15 @@ class Flow:
         return cv2.remap(last, self.grid + flow, nothing, cv2.INTER_CUBIC, borderMode=border)
 
 
-def plant(row: Row, count: int) -> list[Image]:
+def plant(row: Row) -> list[Image]:
     _, channels, height, width = row.size
-    paths = sorted((FOOTAGE / "plant").glob("*.jpg"))[:count]
+    paths = sorted((FOOTAGE / "plant").glob("*.jpg"))
     images = [cv2.resize(np.asarray(cv2.imread(str(path))), (width, height)) for path in paths]
     return [image if channels == 3 else image[..., 2].copy() for image in images]
 
 
 def flow(row: Row, _: Mode) -> Work:
-    (previous, last), finder = plant(row, 2), Flow(*row.size[2:])
+    (previous, last), finder = plant(row), Flow(*row.size[2:])
     return Work(lambda: finder.moved(last, finder.backwards(previous, last)))
 
 
@@ -66,7 +66,7 @@ def percepts(row: Row, mode: Mode) -> Work:
 
     from .multiscale import lay_out
 
-    network, images = fuse(resnet(row)), torch.from_numpy(np.stack(plant(row, row.size[0])))
+    network, images = fuse(resnet(row)), torch.from_numpy(np.stack(plant(row)[:1] * row.size[0]))
     lay_out(network)
 
     def extract() -> Tensor:

@@ -17,7 +17,7 @@ fn plant() -> Vec<Frame> {
 
 pub(crate) fn flow(row: &Row) -> Step {
     let [_, channels, height, width] = row.images();
-    let frames = frames_to_tensor(&plant()[..2], &Device::Cpu).unwrap();
+    let frames = frames_to_tensor(&plant(), &Device::Cpu).unwrap();
     let [previous, last] = [0, 1].map(|time| {
         let frame = frames.i((.., time, ..channels)).unwrap();
         resize(&frame, height, width, Interpolation::Bilinear).unwrap()
@@ -32,6 +32,6 @@ pub(crate) fn decode(row: &Row) -> Step {
 
 pub(crate) fn percepts(row: &Row) -> Step {
     let network = Percepts::new(row.get("file").unwrap(), &Device::Cpu).unwrap();
-    let frames = plant()[..row.size[0]].to_vec();
+    let frames = vec![plant().remove(0); row.size[0]];
     step(move || network.of_frames(frames.iter().cloned().map(Ok)).unwrap())
 }

@@ -388,6 +388,7 @@ fn the_loss_table_resumes_only_what_it_began() {
     shell.fails(&format!("{line} --minutes 0.0002"), &["--minutes", "another --out"]);
     shell.fails(&format!("{line} --minutes 0.0001 --seed 1"), &["--seed", "another --out"]);
     shell.json(&format!("{line} --minutes 0.0001"));
+    // `models` reads the deleted row's too, so that has been trained again.
     assert!(models()[1] == before[1]);
 }
 

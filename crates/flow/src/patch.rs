@@ -24,7 +24,7 @@ fn is_within(a: Shift, b: Shift, distance: f32) -> bool {
 
 /// Whether a descent from one would end where a descent from the other does.
 #[inline(always)]
-pub(crate) fn are_alike(a: Shift, b: Shift) -> bool {
+fn are_alike(a: Shift, b: Shift) -> bool {
     is_within(a, b, SETTLED)
 }
 
@@ -68,6 +68,15 @@ pub(crate) struct Fit {
     pub shift: Shift,
     cost: f32,
     step: Shift,
+}
+
+impl Fit {
+    /// Whether it would stay where it is, among these neighbours.
+    #[inline(always)]
+    pub fn is_settled(&self, neighbours: [Option<Shift>; 2]) -> bool {
+        are_alike(self.step, [0.0; 2])
+            && neighbours.into_iter().flatten().all(|shift| are_alike(shift, self.shift))
+    }
 }
 
 /// A patch of the first image, with what its descent needs.
@@ -143,7 +152,7 @@ impl<'a, I: Isa> Patch<'a, I> {
     pub fn choose(&self, own: Fit, neighbours: [Option<Shift>; 2]) -> Fit {
         let mut best = own;
         for shift in neighbours.into_iter().flatten() {
-            if !are_alike(shift, own.shift) && !are_alike(shift, best.shift) {
+            if !are_alike(shift, best.shift) {
                 let fit = self.fit(shift);
                 if fit.cost < best.cost {
                     best = fit;

@@ -106,9 +106,7 @@ impl Plane {
             // A NaN becomes 0 too.
             let at = if at > 0.0 { at } else { 0.0 };
             let at = if at < last { at } else { last };
-            // Adding 3·2²² leaves the nearest whole number in the low bits, sooner than a cast would.
-            let whole = at - 0.5 + (3 << 22) as f32;
-            (whole.to_bits() & ((1 << 22) - 1), at - (whole - (3 << 22) as f32))
+            (at as i32, at - (at as i32) as f32)
         };
         let ((y, down), (x, right)) = (split(y, self.height), split(x, self.width));
         (y as usize * self.stride() + x as usize, [down, right])

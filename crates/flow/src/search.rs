@@ -4,7 +4,7 @@ use nextframe_kernels::cpu::{self, Row};
 use rten_simd::ops::{BitOps, FloatOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
-use crate::patch::{Fit, PATCH, Patch, are_alike, block, residual};
+use crate::patch::{Fit, PATCH, Patch, block, residual};
 use crate::plane::Plane;
 
 const STRIDE: usize = 3;
@@ -90,8 +90,7 @@ impl Stripe<'_> {
                 let own = row * columns + column;
                 let beside = (column + 1 < columns).then(|| fits[own + 1].shift);
                 let neighbours = [beside, fits.get(own + columns).map(|fit| fit.shift)];
-                if neighbours.into_iter().flatten().any(|shift| !are_alike(shift, fits[own].shift))
-                {
+                if !fits[own].is_settled(neighbours) {
                     let patch = Patch::new(isa, self.images, self.slopes, [top, left]);
                     fits[own] = patch.descend(patch.choose(fits[own], neighbours));
                 }

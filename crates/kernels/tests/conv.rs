@@ -1,7 +1,7 @@
 //! Convolution against `f64` loops and finite differences.
 
 use candle_core::{DType, Device, Module, Tensor, Var};
-use nextframe_kernels::{Activation, Conv2d, Conv2dConfig, channels_last};
+use nextframe_kernels::{Activation, Conv2d, Conv2dConfig, Frozen, channels_last, conv2d};
 use nextframe_testing::*;
 use proptest::prelude::*;
 
@@ -169,6 +169,25 @@ fn the_thread_count_changes_only_rounding() {
         });
         for (one, many) in one.iter().flatten().zip(many.iter().flatten()) {
             assert_close(format!("{case:?}"), many, one, 1e-5);
+        }
+    }
+}
+
+/// These sizes need the weights laid out for direct convolution in two ways, and for Winograd's.
+#[test]
+fn a_frozen_layer_takes_any_size_after_any_other() {
+    for [inputs, outputs] in [[40, 48], [5, 2]] {
+        let (weight, bias) = (random((outputs, inputs, 3, 3), 1), random(outputs, 2));
+        let config = Conv2dConfig { padding: 1, ..Default::default() };
+        let named = [("weight".into(), weight.clone()), ("bias".into(), bias.clone())];
+        let frozen = Frozen::new(named, &Device::Cpu, |vb| conv2d(inputs, outputs, 3, config, vb));
+        let (frozen, live) = (frozen.unwrap(), Conv2d::new(weight, Some(bias), config));
+        for side in [2, 30, 30, 3, 41, 1] {
+            let images = random((1, inputs, side, side), 3);
+            assert_eq!(
+                values(&frozen.forward(&images).unwrap()),
+                values(&live.forward(&images).unwrap())
+            );
         }
     }
 }

@@ -186,6 +186,32 @@ fn strides_and_types_change_nothing() {
 }
 
 #[test]
+fn channels_last_arguments_get_each_samples_gradient_in_place() {
+    let (loss, factors) = (Mse::new().reduction(Reduction::PerSample), [2.0, -0.5, 4.0]);
+    for dtype in [DType::F32, DType::F16, DType::BF16] {
+        let pixels = |seed| random((3, 2, 50, 71, 3), seed).to_dtype(dtype).unwrap();
+        let [a, b] = [1, 2].map(|seed| Var::from_tensor(&pixels(seed)).unwrap());
+        let results = [dtype, DType::F64].map(|dtype| {
+            let [first, second] =
+                [&a, &b].map(|x| x.to_dtype(dtype).unwrap().permute((0, 1, 4, 2, 3)).unwrap());
+            let (value, gradient) = loss.value_and_gradient(&first, &second).unwrap();
+            let scaled =
+                loss.forward(&first, &second).unwrap() * (vector(&factors, value.dtype()) * 1e4);
+            let all = scaled.unwrap().backward().unwrap();
+            [&value, &gradient, all.get(&a).unwrap(), all.get(&b).unwrap()].map(values)
+        });
+        for (fused, plain) in results[0].iter().zip(&results[1]) {
+            assert_close(
+                format!("{dtype:?}"),
+                fused,
+                plain,
+                if dtype == DType::F32 { 1e-6 } else { 4e-3 },
+            );
+        }
+    }
+}
+
+#[test]
 fn pointwise_losses_take_any_rank() {
     for dims in [&[][..], &[5], &[5, 3], &[2, 3, 4], &[2, 1, 2, 1, 2, 3]] {
         let (a, b) = (random(dims, 1), random(dims, 2));

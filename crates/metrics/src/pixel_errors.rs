@@ -70,13 +70,14 @@ impl SimdOp for Band<'_> {
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) -> [f64; 5] {
         // Without a mask, the loops are compiled with no trace of one.
-        if self.mask.is_none() { Self { mask: None, ..self }.sums(isa) } else { self.sums(isa) }
+        if self.mask.is_some() { self.sums::<I, true>(isa) } else { self.sums::<I, false>(isa) }
     }
 }
 
 impl Band<'_> {
     #[inline(always)]
-    fn sums<I: Isa>(self, isa: I) -> [f64; 5] {
+    fn sums<I: Isa, const MASKED: bool>(mut self, isa: I) -> [f64; 5] {
+        self.mask = if MASKED { Some(self.mask.unwrap_or_default()) } else { None };
         let Self { prediction, width, step, first_row, .. } = self;
         let (ops, height, inner) = (isa.f32(), prediction.len() / width, width - step);
         let [row, left_edge, inner_row] =
@@ -91,8 +92,8 @@ impl Band<'_> {
             if start == 0 {
                 continue;
             }
-            let [here, left, above] =
-                [start + step, start, start + step - width].map(|at| self.part(at, inner));
+            let (here, left) = (self.part(start + step, inner), self.part(start, inner));
+            let above = self.part(start + step - width, inner);
             for chunk in inner_row {
                 let mut strengths = [ops.zero(); 2];
                 let images = [
@@ -107,7 +108,7 @@ impl Band<'_> {
                 }
                 let [squared, absolute, selected] = here.errors(isa, chunk);
                 let mut edge = ops.abs(ops.sub(strengths[0], strengths[1]));
-                if self.mask.is_some() {
+                if MASKED {
                     edge = ops.mul(edge, selected);
                 }
                 within.add_each([squared, absolute, selected, edge]);

@@ -51,7 +51,7 @@ impl<N> Network<N> {
 
     /// The length of `loss`'s gradient with respect to all the weights.
     pub fn gradient_norm(&self, loss: &Tensor) -> Result<f64> {
-        let (gradients, mut squares) = (loss.backward()?, 0.0);
+        let (gradients, mut squares) = (nextframe_kernels::backward(loss)?, 0.0);
         for gradient in self.vars.iter().filter_map(|(_, var)| gradients.get(var)) {
             squares += number(&gradient.sqr()?.sum_all()?)?;
         }

@@ -161,11 +161,6 @@ impl Training {
         with_run!(&self.run, |run| run.model())
     }
 
-    /// The recipe. A generator's has the data's channels.
-    pub fn recipe(&self) -> Recipe {
-        with_run!(&self.run, |run| run.recipe.clone().into())
-    }
-
     /// Predictions for some held-out samples or else training ones, unless it has drawn none yet.
     pub fn preview(&self) -> Result<Option<Preview>> {
         with_run!(&self.run, |run| run.preview())

@@ -63,13 +63,21 @@ impl<Config> Descent<Config> {
         Ok(Self { restraints, ..self })
     }
 
-    /// What the gradient is multiplied by to keep its length within any limit.
-    fn shortening(&self, gradients: &GradStore) -> Result<f64> {
-        let Some(limit) = self.restraints.max_norm else { return Ok(1.0) };
-        let gradients =
-            self.parameters.iter().filter_map(|parameter| gradients.get(&parameter.var));
-        let squares = gradients.map(sum_of_squares).sum::<Result<f64>>()?;
-        Ok((limit / (squares.sqrt() + 1e-6)).min(1.0))
+    /// A step, given the sum of the gradient's squares if a limit on its length needs that.
+    pub(crate) fn descend(&mut self, gradients: &GradStore, squares: f64) -> Result<()> {
+        let within = |limit: f64| (limit / (squares.sqrt() + 1e-6)).min(1.0);
+        let shortening = self.restraints.max_norm.map_or(1.0, within);
+        for Parameter { var, means, steps } in &mut self.parameters {
+            let Some(gradient) = gradients.get(var) else { continue };
+            if gradient.dims() != var.dims() {
+                let (shape, got) = (var.dims(), gradient.dims());
+                candle_core::bail!("a variable of shape {shape:?} has a gradient of {got:?}");
+            }
+            *steps += 1.0;
+            Update::new(&self.rule, &self.restraints, shortening, *steps)
+                .apply(var, means, gradient)?;
+        }
+        Ok(())
     }
 }
 
@@ -98,18 +106,10 @@ impl<Config: Into<Rule>> Optimizer for Descent<Config> {
     }
 
     fn step(&mut self, gradients: &GradStore) -> Result<()> {
-        let shortening = self.shortening(gradients)?;
-        for Parameter { var, means, steps } in &mut self.parameters {
-            let Some(gradient) = gradients.get(var) else { continue };
-            if gradient.dims() != var.dims() {
-                let (shape, got) = (var.dims(), gradient.dims());
-                candle_core::bail!("a variable of shape {shape:?} has a gradient of {got:?}");
-            }
-            *steps += 1.0;
-            Update::new(&self.rule, &self.restraints, shortening, *steps)
-                .apply(var, means, gradient)?;
-        }
-        Ok(())
+        let limited = self.parameters.iter().filter(|_| self.restraints.max_norm.is_some());
+        let squares =
+            limited.filter_map(|parameter| gradients.get(&parameter.var)).map(sum_of_squares);
+        self.descend(gradients, squares.sum::<Result<f64>>()?)
     }
 
     fn backward_step(&mut self, loss: &Tensor) -> Result<()> {

@@ -59,17 +59,19 @@ impl Learner {
 
         let mut gradients = nextframe_kernels::backward(&(objective.loss / count)?)
             .map_err(candle_core::Error::from)?;
+        let mut all_squares = 0.0;
         for (name, var) in &self.vars {
             let Some(gradient) = gradients.remove(var) else { continue };
             let gradient = ranks.sum(&gradient)?;
-            // The optimiser squares it in `f32`.
-            let squares = f64::from(sum_of_squares(&gradient)? as f32);
+            let squares = sum_of_squares(&gradient)?;
             let term = format_args!("the gradient of {}.{name}", self.name);
-            Error::unless_finite(progress.steps + 1, term, squares)?;
+            // The optimiser squares it in `f32`.
+            Error::unless_finite(progress.steps + 1, term, f64::from(squares as f32))?;
+            all_squares += squares;
             gradients.insert(var, gradient);
         }
         self.optimizer.set_learning_rate(outcome.learning_rate);
-        self.optimizer.step(&gradients)?;
+        self.optimizer.descend(&gradients, all_squares)?;
         Ok(outcome)
     }
 

@@ -155,6 +155,9 @@ impl Trainer<'_> {
     /// Gives every rank rank 0's state, so that they need share no file system.
     fn join(&mut self, trainee: &mut impl Trainee, progress: Progress) -> crate::Result<Progress> {
         let (rank, count) = (self.ranks.rank(), self.ranks.count());
+        if count == 1 {
+            return Ok(progress);
+        }
         let mut join = || -> Result<_, Problem> {
             if rank == 0 {
                 let file = Checkpoint::of(trainee, self.budget, &progress, count)?.seal()?;
@@ -164,7 +167,7 @@ impl Trainer<'_> {
             Checkpoint::unseal(file)?.restore(trainee, count).map(Some)
         };
         let failed = |problem| Error::Setting(format!("rank {rank} cannot join rank 0: {problem}"));
-        let Some(record) = (if count > 1 { join().map_err(failed)? } else { None }) else {
+        let Some(record) = join().map_err(failed)? else {
             return Ok(progress);
         };
         self.budget = record.budget;

@@ -130,7 +130,9 @@ fn product(left: Matrix, right: Right, bias: Option<&[f32]>) -> Vec<f32> {
     }
     let tiles = dense::tiles(left.shape()[0]);
     let left = &Panels::new(left, &tiles);
-    let step = tiles.len().div_ceil(tiles.len().div_ceil(DENSE_TILES));
+    // Where the columns are too few to go round the threads, the rows are split more finely.
+    let wanted = cpu::threads() / right.shape()[0].div_ceil(Packed::COLUMN_GROUP);
+    let step = tiles.len().div_ceil(tiles.len().div_ceil(DENSE_TILES).max(wanted));
     let blocks: Vec<_> = tiles.chunks(step).collect();
     let rows: Vec<_> =
         blocks.iter().map(|tiles| tiles[0].start..tiles[tiles.len() - 1].end).collect();

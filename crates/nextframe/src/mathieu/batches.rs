@@ -14,7 +14,6 @@ use crate::network::number;
 use crate::{Result, frames_to_tensor, tensor_to_frame};
 
 /// Patches as tensors in `[0, 1]`.
-#[derive(Clone)]
 pub(crate) struct Batch {
     pub context: Tensor,
     /// What really came next, at each of the generator's scales.

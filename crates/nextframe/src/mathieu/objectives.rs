@@ -12,16 +12,16 @@ use crate::{MultiscaleRecipe, Result};
 /// Added to a guide's error, so that a frame which it gets exactly right has a finite weight.
 const ERROR_FLOOR: f64 = 3e-5;
 
-/// The generator's. `with_share` also measures the adversarial term's share of the gradient, which
-/// takes two more backward passes.
+/// The generator's. Given its `weights`, it also measures the adversarial term's share of their
+/// gradient, which takes two more backward passes.
 pub(crate) fn generator(
-    generator: &Network<Generator>,
+    generator: &Generator,
     discriminator: Option<&Network<Discriminator>>,
     recipe: &MultiscaleRecipe,
     batch: &Batch,
-    with_share: bool,
+    weights: Option<&Network<Generator>>,
 ) -> Result<Objective> {
-    let predictions = batch.predict(&generator.live)?;
+    let predictions = batch.predict(generator)?;
     let logits = discriminator
         .map(|discriminator| discriminator.frozen.forward(&batch.context, &predictions))
         .transpose()?;
@@ -41,10 +41,10 @@ pub(crate) fn generator(
             terms.push((name, number(term)?));
         }
     }
-    if let Some(logits) = logits.filter(|_| with_share) {
+    if let Some((logits, weights)) = logits.zip(weights) {
         let fooling = Adversarial::default().generator(&logits)?;
-        let adversarial = loss.lambda_adv * generator.gradient_norm(&fooling)?;
-        let pixels = generator
+        let adversarial = loss.lambda_adv * weights.gradient_norm(&fooling)?;
+        let pixels = weights
             .gradient_norm(&with_relative(loss.forward(&predictions, &targets, None)?.total)?)?;
         let whole = (adversarial + pixels).max(f64::MIN_POSITIVE);
         terms.push(("adversarial_share", adversarial / whole));

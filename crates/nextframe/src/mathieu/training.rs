@@ -121,11 +121,11 @@ impl Run {
             terms = learner.descend(objective, progress, ranks)?.terms;
         }
         let objective = objectives::generator(
-            &self.generator,
+            &self.generator.live,
             self.opponent.as_ref().map(|(discriminator, _)| discriminator),
             &self.recipe,
             self.last_batch.insert(self.batches.draw(draw, Turn::Generator)?),
-            progress.steps.is_multiple_of(SHARE_EVERY),
+            progress.steps.is_multiple_of(SHARE_EVERY).then_some(&self.generator),
         )?;
         let mut outcome = self.learner.descend(objective, progress, ranks)?;
         outcome.terms.extend(terms);
@@ -133,7 +133,8 @@ impl Run {
     }
 
     pub fn held_out_losses(&self) -> Result<Vec<f64>> {
-        let loss = |batch| objectives::generator(&self.generator, None, &self.recipe, batch, false);
+        let loss =
+            |batch| objectives::generator(&self.generator.frozen, None, &self.recipe, batch, None);
         self.held_out.iter().map(|batch| number(&loss(batch)?.loss)).collect()
     }
 
@@ -192,8 +193,13 @@ mod tests {
         let trained = weights(discriminator);
         assert!(weights(generator) == start.0 && all_differ(&trained, &start.1));
 
-        let objective =
-            objectives::generator(generator, Some(discriminator), &run.recipe, &batch, true)?;
+        let objective = objectives::generator(
+            &generator.live,
+            Some(discriminator),
+            &run.recipe,
+            &batch,
+            Some(generator),
+        )?;
         optimizer.backward_step(&objective.loss)?;
         assert!(weights(discriminator) == trained && all_differ(&weights(generator), &start.0));
 
