@@ -97,7 +97,7 @@ def peer(row: Row) -> Timing:
     if row.kind in COMMANDS:
         return run(command_lines(row)[1])[1]
     timings = [timing for mode in modes(row) if (timing := measure(row, mode))]
-    best = min(timings, key=lambda timing: timing.milliseconds)
+    best = min(timings)
     best.peak_mib = min(timing.peak_mib for timing in timings)
     return best
 

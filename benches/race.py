@@ -18,6 +18,8 @@ GRID_SIZE = "16x3x240x320"
 VARIANTS = ["", "masked", "strided", "dtype=f16", "dtype=bf16", "dtype=f64", "dtype=u8"]
 # These rows are not of our own kernels, so they are in no mean.
 BESIDE = ("decode", "percepts")
+# Two times within this factor get three rounds, so that noise is less likely to pick the winner.
+CLOSE = 1.25
 
 
 def sections() -> Iterator[tuple[str, list[str]]]:
@@ -44,13 +46,14 @@ def limit(row: Row, work: Timing) -> float:
     )
 
 
-def fastest(timings: tuple[Timing, ...]) -> Timing:
-    return min(timings, key=lambda timing: timing.milliseconds)
-
-
-def race(row: Row, rounds: int) -> tuple[Timing, Timing]:
-    ours, theirs = zip(*((contestants.ours(row), contestants.peer(row)) for _ in range(rounds)))
-    return fastest(ours), fastest(theirs)
+def race(row: Row, first: Timing | None = None) -> tuple[Timing, Timing]:
+    """Each side's best round. `first` is the peer's first, if it has already run."""
+    ours, theirs = [contestants.ours(row)], [first or contestants.peer(row)]
+    if theirs[0].milliseconds < CLOSE * ours[0].milliseconds < CLOSE**2 * theirs[0].milliseconds:
+        for _ in range(2):
+            ours.append(contestants.ours(row))
+            theirs.append(contestants.peer(row))
+    return min(ours), min(theirs)
 
 
 def print_cells(*cells: str) -> None:
@@ -63,14 +66,14 @@ def print_heading(*cells: str) -> None:
     print_cells(*["---"] * len(cells))
 
 
-def table(is_wanted: Callable[[str], object], rounds: int) -> Iterator[tuple[str, float]]:
+def table(is_wanted: Callable[[str], object]) -> Iterator[tuple[str, float]]:
     print_heading("Row", "Ours, ms", "Peer, ms", "Ratio", "Of limit", "Peer in bf16", "Peak MiB")
     for title, all_lines in sections():
         if lines := list(filter(is_wanted, all_lines)):
             print_cells(f"**{title}**", *[""] * 6)
         for line in lines:
             row = contestants.with_file(Row(line))
-            ours, theirs = race(row, rounds)
+            ours, theirs = race(row)
             ratio = theirs.milliseconds / ours.milliseconds
             share = limit(row, theirs) / ours.milliseconds
             is_training = "train" in line.split() and row.kind != "conv"
@@ -92,12 +95,11 @@ def grid(is_wanted: Callable[[str], object]) -> Iterator[tuple[str, float]]:
     print_heading(GRID_SIZE, *(variant.removeprefix("dtype=") or "f32" for variant in VARIANTS))
     for kind, names in {"loss": LOSSES, "metric": METRICS}.items():
         for plain in filter(is_wanted, (f"{kind} {GRID_SIZE} name={name}" for name in names)):
-            peer = functools.cache(lambda line: contestants.peer(Row(line)).milliseconds)
-            ratios = {}
+            f32, ratios = contestants.peer(Row(plain)), {}
             for variant in VARIANTS[: -1 if kind == "loss" else None]:
-                line = f"{plain} {variant}"
-                theirs = peer(plain + " " if "dtype" in variant else line)
-                ratios[line] = theirs / contestants.ours(Row(line)).milliseconds
+                row = Row(f"{plain} {variant}".strip())
+                ours, theirs = race(row, None if variant in ("masked", "strided") else f32)
+                ratios[row.line] = theirs.milliseconds / ours.milliseconds
             cells = [f"{ratio:.2f}x" for ratio in ratios.values()] + [""]
             print_cells(f"{kind} `{Row(plain).words['name']}`", *cells[: len(VARIANTS)])
             yield from ratios.items()
@@ -106,12 +108,10 @@ def grid(is_wanted: Callable[[str], object]) -> Iterator[tuple[str, float]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="time only the rows that match")
-    parser.add_argument("--rounds", type=int, default=1, help="each side keeps its best")
-    arguments = parser.parse_args()
-    is_wanted = re.compile(arguments.pattern).search
+    is_wanted = re.compile(parser.parse_args().pattern).search
     os.chdir(BENCHES)
     contestants.build()
-    for results in [table(is_wanted, arguments.rounds), grid(is_wanted)]:
+    for results in [table(is_wanted), grid(is_wanted)]:
         if ratios := dict(results):
             slower = ", ".join(f"`{line}`" for line, ratio in ratios.items() if ratio < 1)
             mean = statistics.geometric_mean(ratios.values())

@@ -31,7 +31,7 @@ KINDS: dict[str, Callable[[Row, Mode], Work]] = {
 }
 
 
-@dataclass
+@dataclass(order=True)
 class Timing:
     milliseconds: float
     peak_mib: float = math.nan
@@ -39,9 +39,9 @@ class Timing:
     traffic: float = 0
 
 
-def median_milliseconds(step: Callable[[], object], least: int, seconds: float) -> float:
+def median_milliseconds(step: Callable[[], object]) -> float:
     start, times = time.perf_counter(), list[float]()
-    while len(times) < least or time.perf_counter() - start < seconds:
+    while len(times) < 3 or time.perf_counter() - start < 0.6:
         before = time.perf_counter()
         step()
         times.append(time.perf_counter() - before)
@@ -58,12 +58,13 @@ def run(row: Row, mode: Mode, patience: float, results: Connection) -> None:
         torch.set_num_threads(row.number("threads"))
         cv2.setNumThreads(row.number("threads"))
     idle, work = resident_mib(), KINDS[row.kind](row, mode)
+    start = time.perf_counter()
     signal.setitimer(signal.ITIMER_REAL, patience)
     work.step()
     signal.setitimer(signal.ITIMER_REAL, 0)
-    if mode.compiled:
-        median_milliseconds(work.step, 1, 0.2)
-    milliseconds = median_milliseconds(work.step, 3, 0.6)
+    while time.perf_counter() - start < 0.2:
+        work.step()
+    milliseconds = median_milliseconds(work.step)
     results.send(Timing(milliseconds, resident_mib() - idle, work.products, work.traffic))
 
 

@@ -71,6 +71,12 @@ pub(crate) struct Fit {
 }
 
 impl Fit {
+    /// Along a straight edge every shift fits alike, and rounding must not choose among them.
+    #[inline(always)]
+    fn is_better_than(&self, other: Self) -> bool {
+        self.cost < other.cost * (1.0 - 1e-4) - 1e-2
+    }
+
     /// Whether it would stay where it is, among these neighbours.
     #[inline(always)]
     pub fn is_settled(&self, neighbours: [Option<Shift>; 2]) -> bool {
@@ -154,7 +160,7 @@ impl<'a, I: Isa> Patch<'a, I> {
         for shift in neighbours.into_iter().flatten() {
             if !are_alike(shift, best.shift) {
                 let fit = self.fit(shift);
-                if fit.cost < best.cost {
+                if fit.is_better_than(best) {
                     best = fit;
                 }
             }
@@ -171,7 +177,7 @@ impl<'a, I: Isa> Patch<'a, I> {
                 break;
             }
             let fit = self.fit(shift);
-            if fit.cost >= best.cost || fit.cost.is_nan() {
+            if !fit.is_better_than(best) {
                 // That step need not be tried again.
                 best.step = [0.0; 2];
                 break;
