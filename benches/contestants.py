@@ -72,15 +72,24 @@ def command_lines(row: Row) -> tuple[Command, Command]:
     if row.kind != "train" and not (model.exists() and (FOLDER / "model.pt").exists()):
         for command in command_lines(Row("train 8x3x64x64")):
             run(command)
-    words: dict[str, Command] = {
-        "train": ["--recipe=gdl-l1", f"--steps={commands.STEPS}", "--overwrite"]
-        + ["--out", model.parent, "--data"],
-        "predict": ["--model", model, f"--frames={commands.HORIZON}"]
-        + ["--out", FOLDER / "ours.mp4", "--input"],
-        "evaluate": ["--model", model, "flow", f"--stride={commands.STRIDE}", "--data"],
+    flags = {
+        "train": [
+            "--recipe=gdl-l1",
+            f"--steps={commands.STEPS}",
+            f"--out={model.parent}",
+            "--overwrite",
+            "--data",
+        ],
+        "predict": [
+            f"--model={model}",
+            f"--frames={commands.HORIZON}",
+            f"--out={FOLDER / 'ours.mp4'}",
+            "--input",
+        ],
+        "evaluate": ["--model", str(model), "flow", f"--stride={commands.STRIDE}", "--data"],
         "compare": [],
     }
-    ours: Command = [TARGET / "release/examples" / row.kind, *words[row.kind], *clips]
+    ours: Command = [TARGET / "release/examples" / row.kind, *flags[row.kind], *clips]
     return ours, [sys.executable, "-m", "peer.commands", row.kind, FOLDER, *clips]
 
 
@@ -95,7 +104,8 @@ def ours(row: Row) -> Timing:
 def peer(row: Row) -> Timing:
     """The time of its fastest way in f32, and the memory of its leanest."""
     if row.kind in COMMANDS:
-        return run(command_lines(row)[1])[1]
+        # `compare` compiles, so it runs once more to fill the cache.
+        return min(run(command_lines(row)[1])[1] for _ in range(1 + (row.kind == "compare")))
     timings = [timing for mode in modes(row) if (timing := measure(row, mode))]
     best = min(timings)
     best.peak_mib = min(timing.peak_mib for timing in timings)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .multiscale import Generator, pixel_loss
-from .pixels import METRICS
+from .pixels import centres, edge_errors, frame_means, similarity
 from .row import descent, keep_pages
 from .video import Flow, Image
 
@@ -37,8 +37,13 @@ def load(folder: Path) -> Generator:
     return model.requires_grad_(False)
 
 
-def scores(a: Tensor, b: Tensor, mask: Tensor | None = None) -> Tensor:
-    return torch.cat([METRICS[name](a, b, mask) for name in ("mse", "mae", "sharpness", "ssim")])
+def scores(a: Tensor, b: Tensor, *masks: Tensor) -> Tensor:
+    """Each metric on whole frames, and then under each mask."""
+    maps = [(a - b).square(), (a - b).abs(), edge_errors(a, b), similarity(a, b)]
+    regions: list[list[Tensor | None]] = [[None] * len(maps)]
+    regions += [[mask, mask, mask[..., 1:, 1:], centres(mask)] for mask in masks]
+    pairs = (pair for region in regions for pair in zip(maps, region))
+    return torch.cat([frame_means(*pair) for pair in pairs])
 
 
 def train(folder: Path, clip: str) -> None:
@@ -72,13 +77,13 @@ def evaluate(folder: Path, clip: str) -> None:
         flow = finder.backwards(*context[2:])
         moving = torch.from_numpy(flow).norm(dim=2)[None, None] > 0.5
         for frame in [model(stacked(context))[-1], stacked([finder.moved(context[3], flow)])]:
-            rows += [scores(frame, truth), scores(frame, truth, moving)]
+            rows.append(scores(frame, truth, moving))
     print(torch.stack(rows).view(-1, 4, 4).nanmean(0))
 
 
 def compare(_: Path, *clips: str) -> None:
-    pairs = zip(*map(read, clips))
-    print(torch.stack([scores(stacked([a]), stacked([b])) for a, b in pairs]).mean(0))
+    pairs, compiled = zip(*map(read, clips)), torch.compile(scores)
+    print(torch.stack([compiled(stacked([a]), stacked([b])) for a, b in pairs]).mean(0))
 
 
 if __name__ == "__main__":

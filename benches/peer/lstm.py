@@ -143,6 +143,6 @@ def composite(row: Row, mode: Mode) -> Work:
         predict = mode.cast(model.predict)
         recurrent = sum(4 * size * size for size in numbers(row.words["units"]))
         # Without storing them in less, each step's weights are read at least every other step.
-        return Work(torch.no_grad()(lambda: predict(past)), count, 4 * FRAMES * recurrent)
+        return Work(mode.inference(model, predict, past), count, 4 * FRAMES * recurrent)
     loss, descend = mode.cast(model.loss), descent(model.parameters())
     return Work(lambda: descend(loss(past, future)), count, ADAM_BYTES * weight_count(model))

@@ -71,7 +71,7 @@ class Generator(nn.Module):
         first = guide[:, :width]
         later = torch.cat([context[:, width:], first, first, first, first], 1)
         changes = 8 * (torch.cat([context, guide[:, width:]], 1) - later)
-        sizes = changes.abs().unflatten(1, (-1, width)).mean(2)
+        sizes = torch.unflatten(changes.abs(), 1, (-1, width)).mean(2)
         motions = pyramid(torch.cat([changes, 1 + (sizes + 0.01).log() / 2], 1))
         activity = (255 / 8 * pyramid(sizes.mean(1, keepdim=True))[0]).clamp(max=1)
         starts, predictions = pyramid(first), list[Tensor]()
@@ -150,7 +150,7 @@ def generator(row: Row, mode: Mode) -> Work:
     (model, inputs), count = generator_of(row), forward_products(generator_of, row)
     if "train" not in row:
         predict = mode.wrap(lambda *inputs: model(*inputs)[-1].clamp(0, 1))
-        return Work(torch.no_grad()(lambda: predict(*inputs)), count, 4 * weight_count(model))
+        return Work(mode.inference(model, predict, *inputs), count, 4 * weight_count(model))
     loss = mode.wrap(lambda target, *inputs: pixel_loss(model(*inputs), target))
     descend, target = descent(model.parameters()), clip(row, 1)
     return Work(lambda: descend(loss(target, *inputs)), 3 * count, ADAM_BYTES * weight_count(model))

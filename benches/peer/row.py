@@ -36,6 +36,7 @@ class Mode:
 
     bf16: bool = False
     compiled: bool = False
+    frozen: bool = False
 
     def wrap(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         inner = torch.compile(function, dynamic=False) if self.compiled else function
@@ -43,6 +44,16 @@ class Mode:
 
     def cast(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return torch.autocast("cpu", torch.bfloat16)(function) if self.bf16 else function
+
+    def inference(
+        self, model: nn.Module, function: Callable[..., Tensor], *inputs: Tensor
+    ) -> Callable[[], Tensor]:
+        """Calls a `function` of `model` with no graph. Frozen, its weights are packed only once."""
+        model.eval().requires_grad_(False)
+        if self.frozen:
+            torch._inductor.config.freezing = torch._dynamo.config.allow_rnn = True
+            function = torch.compile(function, dynamic=False)
+        return torch.no_grad()(lambda: function(*inputs))
 
 
 @dataclass

@@ -6,6 +6,7 @@ import resource
 import signal
 import statistics
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -54,6 +55,7 @@ def resident_mib() -> float:
 
 def run(row: Row, mode: Mode, patience: float, results: Connection) -> None:
     keep_pages()
+    warnings.simplefilter("ignore")
     if "threads" in row:
         torch.set_num_threads(row.number("threads"))
         cv2.setNumThreads(row.number("threads"))
@@ -88,4 +90,7 @@ def modes(row: Row) -> list[Mode]:
     if row.kind in ("loss", "metric"):
         return [Mode(compiled=True)] + [Mode()] * (math.prod(row.size) < 1e5)
     is_light = row.kind == "generator" and row.words["model"] != "paper" or "peepholes" in row
-    return [Mode()] + [Mode(compiled=True)] * is_light
+    # Packing the weights counts only where there are few pixels to each.
+    is_small = row.kind in ("conv", "generator", "lstm") and math.prod(row.size) < 2e5
+    freezes = is_small and "train" not in row
+    return [Mode()] + [Mode(compiled=True)] * is_light + [Mode(frozen=True)] * freezes

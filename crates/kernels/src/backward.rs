@@ -61,7 +61,7 @@ pub(crate) fn divert(
         Some(pass) if input.is_variable() && pass.nodes.contains(&output.id()) => {
             let earlier = pass.gradients.remove(input);
             let sum = earlier.map_or(Ok(gradient.clone()), |earlier| earlier + &gradient)?;
-            pass.gradients.insert(input, sum.detach());
+            pass.gradients.insert(input, sum.detach().contiguous()?);
             Ok(None)
         }
         _ => Ok(Some(gradient)),

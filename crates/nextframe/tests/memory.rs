@@ -1,6 +1,7 @@
 //! Peak memory. It is one test, since the allocator counts for the whole process.
 
 use candle_core::DType;
+use nextframe::kernels::cpu::Scratch;
 use nextframe::losses::{Loss, LpGdl, SsimLoss};
 use nextframe::metrics::Metrics;
 use nextframe::multiscale::GeneratorConfig;
@@ -26,6 +27,7 @@ fn memory_grows_only_with_the_result() {
         a_loss_needs_one_gradient(SsimLoss::new(1.0).unwrap());
         a_metric_does_not_grow_with_the_batch();
         a_rollout_does_not_grow_with_the_horizon();
+        working_memory_does_not_pile_up_as_sizes_grow();
     });
 }
 
@@ -73,4 +75,10 @@ fn a_rollout_does_not_grow_with_the_horizon() {
         })
     });
     assert!(long < short + (2 << 20), "{short} bytes for 10 frames, {long} for 200");
+}
+
+fn working_memory_does_not_pile_up_as_sizes_grow() {
+    drop(Scratch::new(1 << 24));
+    let extra = extra_bytes(|| (0..100).for_each(|step| drop(Scratch::new((1 << 20) + 16 * step))));
+    assert!(extra < 3 * (4 << 20), "{extra} bytes");
 }

@@ -16,16 +16,19 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// Takes the smallest idle buffer that holds `len` floats, unless it is far too large. If none
-    /// holds them, it replaces the largest.
+    /// Takes the smallest idle buffer that holds `len` floats, unless it is over twice that. Otherwise
+    /// a new one replaces the next smaller, unless that is far smaller and may still be of use.
     pub fn new(len: usize) -> Self {
         let needed = len + CACHE_LINE_BYTES / size_of::<f32>();
         let idle = {
             let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
             let fitting = pool.partition_point(|buffer| buffer.len() < needed);
             match pool.get(fitting) {
-                Some(idle) if idle.len() > 2 * needed => None,
-                Some(_) => Some(pool.remove(fitting)),
+                Some(idle) if idle.len() <= 2 * needed => Some(pool.remove(fitting)),
+                Some(_) if fitting > 0 && needed <= 2 * pool[fitting - 1].len() => {
+                    Some(pool.remove(fitting - 1))
+                }
+                Some(_) => None,
                 None => pool.pop(),
             }
         };

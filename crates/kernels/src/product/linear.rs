@@ -8,6 +8,7 @@ use crate::{Error, Result};
 
 /// `inputs · weightᵀ + bias`, for `[.., inputs]`, `[outputs, inputs]` and `[outputs]`.
 ///
+/// Where inputs are zero, their weights may not be read, so a NaN among those can go unseen.
 /// A network that keeps its weight [`Packed`] passes that too.
 pub fn linear(
     inputs: &Tensor,
