@@ -113,12 +113,15 @@ def peer(row: Row) -> Timing:
 
 
 def peer_in_bf16(row: Row, f32: Timing) -> str:
-    """A CPU with no bf16 instructions can take minutes, so a slow run is given up."""
+    """A CPU with no bf16 instructions lacks oneDNN's LSTM, and can take minutes on the rest."""
     if row.kind in (*COMMANDS, "flow", "decode"):
         return ""
     is_compiled = row.kind in ("loss", "metric")
-    seconds = 0 if is_compiled else 0.5 + 2e-3 * f32.milliseconds
-    timing = measure(row, Mode(bf16=True, compiled=is_compiled), seconds)
+    seconds = 0 if is_compiled else 0.5 + f32.milliseconds / 1e3
+    try:
+        timing = measure(row, Mode(bf16=True, compiled=is_compiled), seconds)
+    except RuntimeError:
+        return "fails"
     return figure(timing.milliseconds) if timing else f"over {figure(1e3 * seconds)}"
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 # How many times fewer multiplications Winograd's algorithm needs, by kernel size.
-WINOGRAD = {3: 4.0, 5: 6.25, 7: 49 / 16}
+WINOGRAD = {2: 100 / 36, 3: 4.0, 4: 6.25, 5: 6.25, 6: 324 / 64, 7: 196 / 64}
 # Adam reads a weight, its gradient and two means. The gradient, the weight and the means are written.
 ADAM_BYTES = 8 * 4
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4

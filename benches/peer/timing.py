@@ -40,9 +40,9 @@ class Timing:
     traffic: float = 0
 
 
-def median_milliseconds(step: Callable[[], object]) -> float:
+def median_milliseconds(step: Callable[[], object], least: int) -> float:
     start, times = time.perf_counter(), list[float]()
-    while len(times) < 3 or time.perf_counter() - start < 0.6:
+    while len(times) < least or time.perf_counter() - start < 0.6:
         before = time.perf_counter()
         step()
         times.append(time.perf_counter() - before)
@@ -64,9 +64,12 @@ def run(row: Row, mode: Mode, patience: float, results: Connection) -> None:
     signal.setitimer(signal.ITIMER_REAL, patience)
     work.step()
     signal.setitimer(signal.ITIMER_REAL, 0)
-    while time.perf_counter() - start < 0.2:
+    # The heap can grow for several iterations, which fresh pages make up to four times as slow.
+    peaks = [idle, idle, resident_mib()]
+    while time.perf_counter() - start < 0.2 or (not mode.bf16 and peaks[-1] > peaks[-3] + 16):
         work.step()
-    milliseconds = median_milliseconds(work.step)
+        peaks.append(resident_mib())
+    milliseconds = median_milliseconds(work.step, 1 if mode.bf16 else 3)
     results.send(Timing(milliseconds, resident_mib() - idle, work.products, work.traffic))
 
 

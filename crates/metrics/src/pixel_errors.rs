@@ -24,7 +24,7 @@ pub(crate) fn measure(pair: &Pair, frame: usize, edges: bool) -> Result<PixelErr
 }
 
 fn measure_rows(pair: &Pair, frame: usize, edges: bool, step: usize) -> Result<PixelErrors> {
-    let rows = (pair.height, cpu::TASK_LEN.div_ceil(pair.width).max(8));
+    let rows = (pair.height, (cpu::TASK_LEN / 2).div_ceil(pair.width).max(8));
     let [squared, absolute, pixels, edge, edge_pixels] =
         pair.sum_bands(frame, rows, |plane, own| {
             // A band read as one long row has no neighbours above, and no ragged ends.
@@ -52,7 +52,7 @@ fn measure_rows(pair: &Pair, frame: usize, edges: bool, step: usize) -> Result<P
     })
 }
 
-/// Rows of one plane. Those before `first_row` are only neighbours.
+/// Rows of one plane. `first_row` is 1 if the one before it is only a neighbour, and otherwise 0.
 #[derive(Clone, Copy)]
 struct Band<'a> {
     prediction: &'a [f32],
@@ -79,22 +79,22 @@ impl Band<'_> {
     fn sums<I: Isa, const MASKED: bool>(mut self, isa: I) -> [f64; 5] {
         self.mask = if MASKED { Some(self.mask.unwrap_or_default()) } else { None };
         let Self { prediction, width, step, first_row, .. } = self;
-        let (ops, height, inner) = (isa.f32(), prediction.len() / width, width - step);
-        let [row, left_edge, inner_row] =
-            [Row::new(isa, width), Row::new(isa, step), Row::new(isa, inner)];
-        // The pixels that lack a neighbour, and those that have both.
-        let (mut outer, mut within) = (Sum::<I, 3>::new(isa), Sum::<I, 4>::new(isa));
-        for start in (first_row..height).map(|y| y * width) {
-            let line = self.part(start, width);
-            for chunk in if start == 0 { row } else { left_edge } {
-                outer.add_each(line.errors(isa, chunk));
+        let (ops, height, row) = (isa.f32(), prediction.len() / width, Row::new(isa, width));
+        // The first row has no neighbours above.
+        let (mut top, line) = (Sum::<I, 3>::new(isa), self.part(0, width));
+        if first_row == 0 {
+            for chunk in row {
+                top.add_each(line.errors(isa, chunk));
             }
-            if start == 0 {
-                continue;
-            }
-            let (here, left) = (self.part(start + step, inner), self.part(start, inner));
-            let above = self.part(start + step - width, inner);
-            for chunk in inner_row {
+        }
+        // Whole rows keep the loads aligned, so the first pixel's edge is found and then dropped.
+        let mut has_left = vec![1.0; if height > 1 { width } else { step }];
+        has_left[..step].fill(0.0);
+        let mut rest = Sum::<I, 5>::new(isa);
+        for start in (1..height).map(|y| y * width) {
+            let (here, has_left) = (self.part(start, width), &has_left[..width]);
+            let (left, above) = (self.part(start - step, width), self.part(start - width, width));
+            for chunk in row {
                 let mut strengths = [ops.zero(); 2];
                 let images = [
                     [here.prediction, left.prediction, above.prediction],
@@ -106,20 +106,22 @@ impl Band<'_> {
                     *strength =
                         ops.add(ops.abs(ops.sub(here, left)), ops.abs(ops.sub(here, above)));
                 }
-                let [squared, absolute, selected] = here.errors(isa, chunk);
-                let mut edge = ops.abs(ops.sub(strengths[0], strengths[1]));
-                if MASKED {
-                    edge = ops.mul(edge, selected);
-                }
-                within.add_each([squared, absolute, selected, edge]);
+                let ([squared, absolute, selected], has_left) =
+                    (here.errors(isa, chunk), chunk.load(has_left));
+                let weight = if MASKED { ops.mul(has_left, selected) } else { has_left };
+                let edge = ops.mul(weight, ops.abs(ops.sub(strengths[0], strengths[1])));
+                rest.add_each([squared, absolute, selected, edge, weight]);
             }
         }
-        let (outer, [squared, absolute, selected, edge]) = (outer.totals(), within.totals());
-        let [pixels, edge_pixels] = match self.mask {
-            Some(_) => [outer[2] + selected, selected],
-            None => [((height - first_row) * width) as f64, ((height - 1) * inner) as f64],
+        let (top, [squared, absolute, selected, edge, edge_selected]) =
+            (top.totals(), rest.totals());
+        let [pixels, edge_pixels] = match MASKED {
+            true => [top[2] + selected, edge_selected],
+            false => {
+                [((height - first_row) * width) as f64, ((height - 1) * (width - step)) as f64]
+            }
         };
-        [outer[0] + squared, outer[1] + absolute, pixels, edge, edge_pixels]
+        [top[0] + squared, top[1] + absolute, pixels, edge, edge_pixels]
     }
 
     #[inline(always)]

@@ -174,7 +174,7 @@ mod tests {
         #[test]
         fn products_match_loops(
             rows in prop_oneof![1usize..8, 90usize..210],
-            depth in prop_oneof![1usize..9, 250usize..600],
+            depth in prop_oneof![1usize..9, 250usize..1100],
             columns in prop_oneof![1usize..70, 250usize..330],
             threshold in prop_oneof![Just(0.0), Just(0.95)],
         ) {
